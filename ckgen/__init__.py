@@ -1,0 +1,1 @@
+"""A Composable-Kernel-style tile-program generator."""

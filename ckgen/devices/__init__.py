@@ -1,0 +1,1 @@
+"""Where kernels run: GPUs, and models of them."""

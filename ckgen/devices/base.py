@@ -1,0 +1,53 @@
+"""The interface that every device has."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ckgen.toolchain.binary import Binary
+
+
+@dataclass(frozen=True)
+class KernelCall:
+    """One launch, with every value known."""
+
+    kernel: str
+    grid: tuple[int, int, int]
+    """Workgroups along x, y and z."""
+    threads: int
+    arguments: tuple[Any, ...]
+    """In the kernel's order: `np.uint64` addresses, `np.int32`, `np.float32`, and on sm_90 bound tensor maps."""
+    dynamic_lds_bytes: int = 0
+    overlaps_previous: bool = False
+    """The kernel itself waits for the launch before it, so a device may start it early."""
+
+
+class Module(Protocol):
+    """Kernels loaded on a device."""
+
+    def launch(self, call: KernelCall, stream: int = 0) -> None:
+        """Raises `KernelFault`, here or at the next `download`, if the kernel misbehaves."""
+
+
+class Device(Protocol):
+    @property
+    def name(self) -> str:
+        """What reports call it: `emulator`, `NVIDIA H100 80GB HBM3`."""
+
+    def allocate(self, size: int) -> int:
+        """The address, a multiple of 256, of `size` new bytes. A size of 0 is allowed."""
+
+    def free(self, address: int) -> None: ...
+
+    def upload(self, address: int, data: NDArray[np.uint8]) -> None: ...
+
+    def fill(self, address: int, size: int, byte: int) -> None: ...
+
+    def download(self, address: int, size: int) -> NDArray[np.uint8]:
+        """Waits for the launches so far."""
+
+    def load(self, binary: Binary) -> Module: ...

@@ -1,0 +1,79 @@
+"""Element types, and the shape and strides of a tensor in memory."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ckgen.errors import InputError
+
+WIDEST_ACCESS = 16
+"""Bytes in the widest load or store of one thread, on every target."""
+
+
+@dataclass(frozen=True, repr=False)
+class DType:
+    name: str
+    numpy: np.dtype[Any]
+    precision: int
+    """Significand bits, the hidden one included."""
+
+    @property
+    def bytes(self) -> int:
+        return self.numpy.itemsize
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+FP16 = DType("fp16", np.dtype(np.float16), 11)
+BF16 = DType("bf16", np.dtype(ml_dtypes.bfloat16), 8)
+FP32 = DType("fp32", np.dtype(np.float32), 24)
+DTYPES = {dtype.name: dtype for dtype in (FP16, BF16, FP32)}
+
+
+def dtype_named(name: str) -> DType:
+    """The type with this name, ckgen's (fp16) or numpy's (float16)."""
+    for dtype in DTYPES.values():
+        if name.lower() in (dtype.name, dtype.numpy.name):
+            return dtype
+    raise InputError(f"type {name} is not supported; use one of {', '.join(DTYPES)}")
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """Everything about a tensor but its address and values. Strides count elements."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    alignment: int = WIDEST_ACCESS
+    """Bytes of which the address is a multiple."""
+
+    @staticmethod
+    def packed(dtype: DType, shape: tuple[int, ...], order: tuple[int, ...]) -> TensorType:
+        """A tensor without gaps whose axes lie in memory in `order`, slowest first."""
+        strides, stride = [0] * len(shape), 1
+        for axis in reversed(order):
+            strides[axis] = stride
+            stride *= max(1, shape[axis])
+        return TensorType(dtype, shape, tuple(strides))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def span(self) -> int:
+        """Elements from the first to the last, gaps included."""
+        if self.size == 0:
+            return 0
+        return 1 + sum((length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def span_bytes(self) -> int:
+        return self.span * self.dtype.bytes
