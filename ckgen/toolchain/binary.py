@@ -1,7 +1,8 @@
-"""What a compiler gives back."""
+"""What a compiler is, and what it gives back."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 
 @dataclass(frozen=True)
@@ -14,3 +15,20 @@ class Binary:
     source: str = field(default="", repr=False)
     source_path: Path | None = None
     """Where the cache keeps the source, if it could be written."""
+
+
+SOURCE_NAME = "kernel.hip"
+"""What diagnostics and line tables call the source."""
+
+LANGUAGE_FLAGS = ("-O3", "-std=c++17", "-fno-strict-aliasing")
+
+
+class Compiler(Protocol):
+    @property
+    def version(self) -> str:
+        """One line that changes whenever the output may."""
+
+    def flags(self, target: str) -> tuple[str, ...]: ...
+
+    def compile(self, source: str, target: str) -> tuple[bytes, str]:
+        """The code and its listing. Raises `CompileError` with the compiler's diagnostics."""

@@ -1,0 +1,80 @@
+"""clang and lld for AMD targets: those in the ziglang wheel, or the user's."""
+
+from __future__ import annotations
+
+import importlib.util
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from ckgen.errors import CompileError, UnavailableError
+from ckgen.toolchain.binary import LANGUAGE_FLAGS, SOURCE_NAME
+
+CODE_OBJECT_FLAG = "-mcode-object-version=5"
+"""The newest that every ROCm 6 loads."""
+
+
+@dataclass(frozen=True)
+class Clang:
+    clang: tuple[str, ...]
+    lld: tuple[str, ...]
+
+    @staticmethod
+    def bundled() -> Clang:
+        # `zig clang` is the plain driver. Unlike `zig cc` it keeps no cache, so it needs no home folder.
+        package = importlib.util.find_spec("ziglang")
+        zig = shutil.which("zig", path=Path(package.origin).parent) if package and package.origin else None
+        if zig is None:
+            raise UnavailableError(
+                "the bundled AMD compiler is missing; run `pip install ziglang==0.17.1`, "
+                "or choose hiprtc or the path of a clang as the compiler"
+            )
+        return Clang((zig, "clang"), (zig, "ld.lld"))
+
+    @staticmethod
+    def installed(name: str) -> Clang:
+        clang = shutil.which(name)
+        if clang is None:
+            raise UnavailableError(
+                f"compiler {name} is not a program on this machine; use bundled, hiprtc or the path of a clang or hipcc"
+            )
+        command = (str(Path(clang).absolute()),)
+        lld = shutil.which(_run((*command, "-print-prog-name=ld.lld")).strip())
+        return Clang(command, (lld,) if lld else Clang.bundled().lld)
+
+    @cached_property
+    def version(self) -> str:
+        return next((line for line in _run((*self.clang, "--version")).splitlines() if "clang version" in line), "")
+
+    def flags(self, target: str) -> tuple[str, ...]:
+        return (
+            *("-x", "hip", f"--offload-arch={target}", "--cuda-device-only", "--no-gpu-bundle-output"),
+            *("-nogpulib", "-nogpuinc", "-nostdinc", CODE_OBJECT_FLAG, *LANGUAGE_FLAGS),
+            *("-gline-tables-only", "-fdebug-compilation-dir=.", "-fuse-cuid=none"),
+        )
+
+    def compile(self, source: str, target: str) -> tuple[bytes, str]:
+        # The code is assembled from the listing, so what the emulator reads is what a GPU runs.
+        with tempfile.TemporaryDirectory(prefix="ckgen-") as name:
+            folder = Path(name)
+            (folder / SOURCE_NAME).write_text(source, encoding="utf-8")
+            assemble = ("-x", "assembler", "-target", "amdgcn-amd-amdhsa", f"-mcpu={target}", CODE_OBJECT_FLAG)
+            _run((*self.clang, *self.flags(target), "-S", SOURCE_NAME, "-o", "kernel.s"), folder)
+            _run((*self.clang, *assemble, "-c", "kernel.s", "-o", "kernel.o"), folder)
+            _run((*self.lld, "-shared", "--no-undefined", "--threads=1", "kernel.o", "-o", "kernel.hsaco"), folder)
+            return (folder / "kernel.hsaco").read_bytes(), (folder / "kernel.s").read_text(encoding="utf-8")
+
+
+def _run(command: tuple[str, ...], folder: Path | None = None) -> str:
+    try:
+        done = subprocess.run(
+            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace"
+        )
+    except OSError as error:
+        raise UnavailableError(f"{command[0]} cannot be run ({error.strerror}); choose another compiler") from None
+    if done.returncode:
+        raise CompileError(f"{Path(command[0]).name} failed with status {done.returncode}:\n{done.stderr.strip()}")
+    return done.stdout
