@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cache
+import functools
 
 from ckgen.errors import InputError
 from ckgen.toolchain.binary import Binary, Compiler
@@ -23,7 +23,7 @@ def compile_source(source: str, target: str, compiler: str | None = None) -> Bin
     return compile_cached(find_compiler(target, compiler), source, target)
 
 
-@cache
+@functools.cache
 def find_compiler(target: str, name: str | None = None) -> Compiler:
     """Raises `UnavailableError` if it is not installed. Each is imported here, because a host may lack the others."""
     if target in NVIDIA_TARGETS:
