@@ -1,0 +1,72 @@
+"""Where the elements of an operand's MN x K tile lie in LDS."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ckgen.descriptors.descriptor import Descriptor
+from ckgen.descriptors.transforms import Merge, Unmerge, Xor
+from ckgen.errors import InputError
+
+Swizzle = Literal["none", "k0", "mn"]
+
+
+@dataclass(frozen=True)
+class LdsLayout:
+    """A K0_MN_K1 layout: K0 rows, each of MN runs of K1 elements. With `k1=1` it is K-outer. Lengths count elements."""
+
+    k1: int = 8
+    row_padding: int = 0
+    """After each K0 row."""
+    period: int = 0
+    period_padding: int = 0
+    """After every `period` runs within a row."""
+    swizzle: Swizzle = "none"
+    """What the position along MN is XORed with: the row's number, or the position's own higher bits."""
+    swizzle_unit: int = 1
+    """Runs that the swizzle moves together."""
+    swizzle_count: int = 8
+    """Units among which it permutes."""
+
+    def __post_init__(self) -> None:
+        if self.k1 not in (1, 2, 4, 8, 16, 32, 64):
+            raise InputError(f"k1 = {self.k1} is impossible; use a power of two such as 1, 2, 4 or 8")
+        if min(self.row_padding, self.period, self.period_padding) < 0 or self.swizzle_unit < 1:
+            raise InputError(f"{self} has a negative padding or period, or a swizzle unit below 1")
+        if bool(self.period) != bool(self.period_padding):
+            raise InputError(f"period = {self.period} and period_padding = {self.period_padding}: set both or neither")
+        if self.swizzle not in ("none", "k0", "mn"):
+            raise InputError(f"swizzle = {self.swizzle} is unknown; use none, k0 or mn")
+
+    def size(self, mn: int, k: int) -> int:
+        """Elements that a tile takes, padding included."""
+        return k // self.k1 * self._row_stride(mn)
+
+    def _row_stride(self, mn: int) -> int:
+        return mn * self.k1 + (mn // self.period * self.period_padding if self.period else 0) + self.row_padding
+
+    def descriptor(self, mn: int, k: int) -> Descriptor:
+        """The tile, with the dimensions `mn` and `k`."""
+        period = self.period or mn
+        if k % self.k1:
+            raise InputError(f"k1 = {self.k1} does not divide the tile's K of {k}; use a smaller k1")
+        if mn % period:
+            raise InputError(f"period = {period} does not divide the tile's {mn} rows; use a divisor")
+        tile = Descriptor.strided(
+            {"k0": k // self.k1, "mn0": mn // period, "mn1": period, "k1": self.k1},
+            {"k0": self._row_stride(mn), "mn0": period * self.k1 + self.period_padding, "mn1": self.k1, "k1": 1},
+        ).transform(Merge(("mn0", "mn1"), "mn"))
+        if self.swizzle != "none":
+            count, unit = self.swizzle_count, self.swizzle_unit
+            if count < 2 or count & (count - 1) or mn % (count * unit):
+                raise InputError(
+                    f"swizzle_count = {count} must be a power of two above 1 that, times swizzle_unit = {unit}, "
+                    f"divides the tile's {mn} rows"
+                )
+            tile = tile.transform(
+                Unmerge("mn", {"block": mn // (count * unit), "unit": count, "run": unit}),
+                Xor("unit", "k0" if self.swizzle == "k0" else "block", count),
+                Merge(("block", "unit", "run"), "mn"),
+            )
+        return tile.transform(Merge(("k0", "k1"), "k"))

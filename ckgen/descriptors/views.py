@@ -1,0 +1,115 @@
+"""An operator as a batch of GEMMs, C[m, n] = sum over k of A[m, k] x B[n, k], over unmerged views of its tensors."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from ckgen.descriptors.descriptor import Descriptor, Location
+from ckgen.descriptors.transforms import Pad, product, to_digits
+from ckgen.dtypes import WIDEST_ACCESS
+from ckgen.ir.expr import INT32_MAX, AnyIndex, Index, Var, bounds, multiple_of
+from ckgen.ir.functions import ceil_div
+from ckgen.ir.memory import Buffer
+from ckgen.ir.program import Requirement
+from ckgen.ir.values import FloatParameter
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor as a matrix. Each of its two axes is a list of the descriptor's dimensions, slowest first."""
+
+    buffer: Buffer
+    descriptor: Descriptor
+    axes: Mapping[str, tuple[str, ...]]
+
+    def dimensions(self, axis: str) -> dict[str, Index]:
+        """The lengths of the dimensions that make up `axis`, without those of length 1."""
+        lengths = {name: self.descriptor.lengths[name] for name in self.axes[axis]}
+        return {name: length for name, length in lengths.items() if length != 1} or dict([lengths.popitem()])
+
+    def length(self, axis: str) -> Index:
+        return product(list(self.dimensions(axis).values()))
+
+    def digits(self, axis: str, position: AnyIndex) -> dict[str, AnyIndex]:
+        dimensions = self.dimensions(axis)
+        return dict(zip(dimensions, to_digits(position, list(dimensions.values())), strict=True))
+
+    def symbols(self, axis: str) -> dict[str, Var]:
+        """A fresh variable for each dimension of `axis`."""
+        dimensions = self.dimensions(axis).items()
+        return {name: Var(name, 0, max(0, min(INT32_MAX, bounds(length)[1] - 1))) for name, length in dimensions}
+
+    def locate_digits(self, digits: Mapping[str, AnyIndex]) -> Location:
+        """The byte offset for indices of the descriptor's dimensions; those left out are 0."""
+        offset, valid = self.descriptor.locate(dict.fromkeys(self.descriptor.lengths, 0) | dict(digits))
+        return Location(offset * self.buffer.dtype.bytes, valid)
+
+    def locate(self, positions: Mapping[str, AnyIndex]) -> Location:
+        """The byte offset for a position on each axis; one past the end of its axis is invalid."""
+        digits = {name: digit for axis in self.axes for name, digit in self.digits(axis, positions[axis]).items()}
+        offset, valid = self.locate_digits(digits)
+        for axis in self.axes:
+            valid = valid & (positions[axis] < self.length(axis))
+        return Location(offset, valid)
+
+    def widest_vector(self, axis: str) -> int:
+        """The most elements along `axis` that are always adjacent, aligned, and all valid or all invalid."""
+        size = self.buffer.dtype.bytes
+        width = min(WIDEST_ACCESS, self.buffer.alignment) // size
+        others = {name: symbol for other in self.axes if other != axis for name, symbol in self.symbols(other).items()}
+        length = self.length(axis)
+        while width > 1:
+            if multiple_of(length) % width == 0:
+                start = width * Var("vector", 0, max(0, min(INT32_MAX, bounds(length)[1]) // width - 1))
+                places = (self.locate_digits(others | self.digits(axis, start + i)) for i in range(width))
+                first = next(places)
+                adjacent = (place == (first.offset + i * size, first.valid) for i, place in zip(itertools.count(1), places))
+                if multiple_of(first.offset) % (width * size) == 0 and all(adjacent):
+                    break
+            width //= 2
+        return max(1, width)
+
+    def is_contiguous(self, axis: str) -> bool:
+        """Whether the fastest dimension of `axis` steps through memory one element at a time."""
+        *_, (name, length) = self.dimensions(axis).items()
+        step = self.locate_digits({name: 1}).offset - self.locate_digits({}).offset
+        return bool(length != 1 and step == self.buffer.dtype.bytes)
+
+    def padded(self, dimension: str, multiple: int) -> View:
+        if dimension not in self.descriptor.lengths:
+            return self
+        length = self.descriptor.lengths[dimension]
+        padding = Pad(dimension, 0, ceil_div(length, multiple) * multiple - length)
+        return replace(self, descriptor=self.descriptor.transform(padding))
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """`a` has the axes m and k, `b` n and k, and `c` m and n. The result is alpha x the product + beta x `c`."""
+
+    a: View
+    b: View
+    c: View
+    alpha: FloatParameter | None = None
+    beta: FloatParameter | None = None
+
+
+@dataclass(frozen=True)
+class GemmBatch:
+    """All that a pipeline knows of an operator. The GEMMs agree in M and N; their K may differ, and be 0."""
+
+    name: str
+    count: Index
+    at: Callable[[Index], Gemm]
+    notes: tuple[str, ...] = ()
+    """For the reader of the emitted source."""
+    tf32: bool = False
+    shapes: tuple[Var, ...] = ()
+    requirements: tuple[Requirement, ...] = field(default=())
+
+    def any(self) -> Gemm:
+        """A GEMM that stands for all of them, for questions whose answer must hold for each."""
+        last = bounds(self.count)[1] - 1
+        return self.at(Var("batch", 0, min(INT32_MAX, last)) if last else 0)

@@ -1,0 +1,1 @@
+"""The intermediate representation that tile programs record: indices, register values, statements, launches."""

@@ -1,0 +1,138 @@
+"""Index functions that work alike on integers, numpy arrays and symbols, and the evaluation of symbols."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from ckgen.ir.expr import AnyIndex, Expr, Index, Op, Sum, Var, bounds, multiple_of
+
+
+def _symbolic(*values: AnyIndex) -> bool:
+    return any(isinstance(value, Expr) for value in values)
+
+
+def _plain(*values: AnyIndex) -> bool:
+    return all(isinstance(value, int) for value in values)
+
+
+def ceil_div(value: AnyIndex, divisor: AnyIndex) -> AnyIndex:
+    return (value + (divisor - 1)) // divisor
+
+
+def minimum(left: AnyIndex, right: AnyIndex) -> AnyIndex:
+    return _extreme("min", min, left, right) if _symbolic(left, right) or _plain(left, right) else np.minimum(left, right)
+
+
+def maximum(left: AnyIndex, right: AnyIndex) -> AnyIndex:
+    return _extreme("max", max, left, right) if _symbolic(left, right) or _plain(left, right) else np.maximum(left, right)
+
+
+def _extreme(name: str, pick: Callable[[int, int], int], left: Index, right: Index) -> Index:
+    low, high = bounds(left - right)
+    if high <= 0 or low >= 0:
+        return left if (high <= 0) == (name == "min") else right
+    low, high = map(pick, bounds(left), bounds(right))
+    return Op(name, (left, right), low, high, math.gcd(multiple_of(left), multiple_of(right)))
+
+
+def select(condition: AnyIndex, then: AnyIndex, otherwise: AnyIndex) -> AnyIndex:
+    if isinstance(condition, int | np.generic):
+        return then if condition else otherwise
+    if not isinstance(condition, Expr):
+        return np.where(condition, then, otherwise)
+    if then == otherwise:
+        return then
+    ends = bounds(then) + bounds(otherwise)
+    multiple = math.gcd(multiple_of(then), multiple_of(otherwise))
+    return Op("select", (condition, then, otherwise), min(ends), max(ends), multiple)
+
+
+def inside(value: AnyIndex, length: AnyIndex) -> AnyIndex:
+    """0 <= value < length, which is one unsigned comparison."""
+    lower, upper = value >= 0, value < length
+    return Op("inside", (value, length), 0, 1) if isinstance(lower, Expr) and isinstance(upper, Expr) else lower & upper
+
+
+def equal(left: AnyIndex, right: AnyIndex) -> AnyIndex:
+    if not _symbolic(left, right):
+        return left == right
+    low, high = bounds(left - right)
+    return low == high == 0 if low > 0 or high < 0 or low == high else Op("equal", (left, right), 0, 1)
+
+
+def multiply_high(left: AnyIndex, right: AnyIndex) -> AnyIndex:
+    """The upper half of the product of two unsigned 32-bit numbers."""
+    if _symbolic(left, right):
+        return Op("multiply_high", (left, right), 0, min(bounds(left)[1], 2**32 - 1))
+    if _plain(left, right):
+        return left * right >> 32
+    return (np.asarray(left, np.uint64) * np.asarray(right, np.uint64) >> np.uint64(32)).astype(np.int64)
+
+
+def shift_right(value: AnyIndex, bits: AnyIndex) -> AnyIndex:
+    return Op("shift_right", (value, bits), 0, bounds(value)[1]) if _symbolic(value, bits) else value >> bits
+
+
+def divisor_shift(divisor: AnyIndex) -> AnyIndex:
+    """See `divisor_multiplier`; for the host only."""
+    return Op("divisor_shift", (divisor,), 0, 31) if _symbolic(divisor) else (int(divisor) - 1).bit_length()
+
+
+def divisor_multiplier(divisor: AnyIndex) -> AnyIndex:
+    """m such that x // divisor == (multiply_high(x, m) + x) >> divisor_shift(divisor) for 0 <= x < 2**31."""
+    if _symbolic(divisor):
+        return Op("divisor_multiplier", (divisor,), 1, 2**32 - 1)
+    return (((1 << divisor_shift(divisor)) - divisor) << 32) // divisor + 1
+
+
+MEANINGS: Mapping[str, Callable[..., AnyIndex]] = {
+    "mul": lambda *factors: math.prod(factors),
+    "div": operator.floordiv,
+    "mod": operator.mod,
+    "xor": operator.xor,
+    "less": operator.lt,
+    "and": lambda *conditions: functools.reduce(operator.and_, conditions),
+    "min": minimum,
+    "max": maximum,
+    "select": select,
+    "inside": inside,
+    "equal": equal,
+    "multiply_high": multiply_high,
+    "shift_right": shift_right,
+    "assume": lambda value: value,
+    "divisor_shift": divisor_shift,
+    "divisor_multiplier": divisor_multiplier,
+}
+
+
+def evaluate(value: Index, bindings: Mapping[Expr, AnyIndex]) -> AnyIndex:
+    """`value` with the atoms in `bindings` replaced by integers, arrays or other symbols; the rest stay symbolic."""
+    if not isinstance(value, Expr):
+        return value
+    if value in bindings:
+        return bindings[value]
+    if isinstance(value, Var):
+        return value
+    if isinstance(value, Sum):
+        return sum((evaluate(atom, bindings) * c for atom, c in value.terms.items()), value.constant)
+    assert isinstance(value, Op)
+    return MEANINGS[value.name](*(evaluate(argument, bindings) for argument in value.args))
+
+
+def rewrite(value: Index, replace: Callable[[Expr], Index | None]) -> Index:
+    """`value` with each part for which `replace` has an answer exchanged for it, outermost parts first."""
+    if not isinstance(value, Expr):
+        return value
+    if (replacement := replace(value)) is not None:
+        return replacement
+    result: Index = value
+    if isinstance(value, Sum):
+        result = sum((rewrite(atom, replace) * c for atom, c in value.terms.items()), value.constant)
+    elif isinstance(value, Op):
+        result = MEANINGS[value.name](*(rewrite(argument, replace) for argument in value.args))
+    return result

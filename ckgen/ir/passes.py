@@ -1,0 +1,109 @@
+"""From recorded statements to a kernel's body and parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from ckgen.ir.expr import INT32_MAX, Expr, Index, Op, Scope, Var, scope_of, variables_of
+from ckgen.ir.functions import divisor_multiplier, divisor_shift, multiply_high, rewrite, shift_right
+from ckgen.ir.memory import Buffer, TensorMapParameter
+from ckgen.ir.program import IntParameter, Parameter
+from ckgen.ir.statements import Assign, For, If, Let, Statement, leaves, map_indices, walk
+from ckgen.ir.values import FloatParameter
+
+Body = tuple[Statement, ...]
+
+
+def finish(body: Body, unique: Callable[[str], str]) -> tuple[Body, tuple[Parameter, ...]]:
+    body = _without_dead_code(body, _live_variables(body))
+    operands = [leaf for statement in walk(body) for leaf in leaves(statement)]
+    named = [leaf for leaf in operands if isinstance(leaf, Buffer | TensorMapParameter | FloatParameter)]
+    parameters: list[Parameter] = sorted(set(named), key=lambda one: (isinstance(one, FloatParameter), one.name))
+    if any(variable.scope is Scope.HOST for leaf in operands for variable in variables_of(leaf)):
+        host = _HostValues(unique)
+        body = map_indices(body, host.lower)
+        parameters += host.parameters.values()
+    return body, tuple(parameters)
+
+
+def _live_variables(body: Body) -> set[Var]:
+    needs: dict[Var, set[Var]] = {}
+    pending: list[Var] = []
+    for statement in walk(body):
+        if isinstance(statement, Let | Assign):
+            needs.setdefault(statement.variable, set()).update(variables_of(statement.value))
+        else:
+            pending += (variable for leaf in leaves(statement) for variable in variables_of(leaf))
+    live: set[Var] = set()
+    while pending:
+        if (variable := pending.pop()) not in live:
+            live.add(variable)
+            pending += needs.get(variable, ())
+    return live
+
+
+def _without_dead_code(body: Body, live: set[Var]) -> Body:
+    kept: list[Statement] = []
+    for statement in body:
+        if isinstance(statement, If):
+            then, otherwise = (_without_dead_code(branch, live) for branch in (statement.body, statement.otherwise))
+            if isinstance(statement.condition, Expr):
+                kept.append(replace(statement, body=then, otherwise=otherwise))
+            else:
+                kept += then if statement.condition else otherwise
+        elif isinstance(statement, For):
+            if (statement.start < statement.stop) is not False:
+                kept.append(replace(statement, body=_without_dead_code(statement.body, live)))
+        elif not isinstance(statement, Let | Assign) or statement.variable in live:
+            kept.append(statement)
+    return tuple(kept)
+
+
+class _HostValues:
+    """Moves what the host can compute into arguments, the multipliers that replace division by a shape among them."""
+
+    def __init__(self, unique: Callable[[str], str]) -> None:
+        self.unique = unique
+        self.parameters: dict[Expr, IntParameter] = {}
+
+    def lower(self, value: Index) -> Index:
+        return rewrite(value, self._replace)
+
+    def _argument(self, name: str, value: Expr) -> Var:
+        if value not in self.parameters:
+            variable = Var(self.unique(name), value.low, value.high, value.multiple, Scope.WORKGROUP)
+            self.parameters[value] = IntParameter(variable, value)
+        return self.parameters[value].variable
+
+    def _replace(self, value: Expr) -> Index | None:
+        if scope_of(value) is Scope.HOST:
+            if isinstance(value, Op) and value.name in ("less", "and", "equal", "inside"):
+                return self._argument("holds", value) > 0
+            return self._argument(value.name if isinstance(value, Var) else _name_for(value), value)
+        if not isinstance(value, Op):
+            return None
+        shapes = [argument for argument in value.args if isinstance(argument, Expr) and scope_of(argument) is Scope.HOST]
+        if value.name == "mul" and len(shapes) > 1:
+            product: Index = 1
+            rest: Index = 1
+            for factor in value.args:
+                product, rest = (product * factor, rest) if factor in shapes else (product, rest * self.lower(factor))
+            return rest * self.lower(product)
+        if value.name in ("div", "mod") and value.args[1] in shapes:
+            dividend, divisor = self.lower(value.args[0]), value.args[1]
+            name = str(self.lower(divisor))
+            multiplier = self._argument(f"{name}_multiplier", divisor_multiplier(divisor))
+            shift = self._argument(f"{name}_shift", divisor_shift(divisor))
+            quotient: Index = shift_right(multiply_high(dividend, multiplier) + dividend, shift)
+            if value.name == "div":
+                return quotient
+            # The bounds of the difference are far wider than those of the remainder that it is.
+            return Op("assume", (dividend - quotient * self.lower(divisor),), 0, min(value.high, INT32_MAX))
+        return None
+
+
+def _name_for(value: Expr) -> str:
+    if isinstance(value, Op) and value.name == "mul" and all(isinstance(factor, Var) for factor in value.args):
+        return "_by_".join(map(str, value.args))
+    return "derived"

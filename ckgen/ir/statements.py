@@ -1,0 +1,212 @@
+"""What a kernel does, statement by statement. Every thread runs the same statements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, fields, replace
+from enum import StrEnum
+from typing import Any, TypeVar
+
+from ckgen.dtypes import DType
+from ckgen.ir.expr import Expr, Index, Var
+from ckgen.ir.memory import Buffer, LdsAddress, TensorMapParameter
+from ckgen.ir.values import Registers, Slot, Value
+from ckgen.targets.matrix import MatrixInstruction
+
+Node = TypeVar("Node")
+
+
+@dataclass(frozen=True)
+class Statement:
+    origin: str = field(default="", kw_only=True, compare=False, repr=False)
+    """The `file:line` of the pipeline that recorded it."""
+
+
+@dataclass(frozen=True)
+class Comment(Statement):
+    text: str
+
+
+@dataclass(frozen=True)
+class Let(Statement):
+    variable: Var
+    value: Index
+
+
+@dataclass(frozen=True)
+class Assign(Statement):
+    variable: Var
+    value: Index
+
+
+@dataclass(frozen=True)
+class Declare(Statement):
+    registers: Registers
+
+
+@dataclass(frozen=True)
+class SetRegister(Statement):
+    slot: Slot
+    value: Value
+
+
+@dataclass(frozen=True)
+class For(Statement):
+    variable: Var
+    start: Index
+    stop: Index
+    step: Index
+    unroll: bool
+    body: tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class If(Statement):
+    condition: Index
+    body: tuple[Statement, ...]
+    otherwise: tuple[Statement, ...] = ()
+
+
+@dataclass(frozen=True)
+class GlobalLoad(Statement):
+    """Gives zeros where `valid` is false. On AMD it also does past the end of a small buffer."""
+
+    slot: Slot
+    buffer: Buffer
+    offset: Index
+    valid: Index
+
+
+@dataclass(frozen=True)
+class GlobalStore(Statement):
+    value: Value
+    buffer: Buffer
+    offset: Index
+    valid: Index
+
+
+class LdsRead(StrEnum):
+    PLAIN = "plain"
+    MATRIX = "matrix"
+    """NVIDIA's ldmatrix, one 8 x 8 matrix for each 4 bytes of the slot."""
+    TRANSPOSED = "transposed"
+    """ldmatrix.trans, or gfx950's ds_read_b64_tr_b16."""
+
+
+@dataclass(frozen=True)
+class LdsLoad(Statement):
+    slot: Slot
+    address: LdsAddress
+    kind: LdsRead = LdsRead.PLAIN
+
+
+@dataclass(frozen=True)
+class LdsStore(Statement):
+    value: Value
+    address: LdsAddress
+
+
+@dataclass(frozen=True)
+class Mma(Statement):
+    """accumulator += a x b across a wave, with `a` along the GEMM's M and `b` along its N."""
+
+    instruction: MatrixInstruction
+    accumulator: Slot
+    a: Value
+    b: Value
+
+
+@dataclass(frozen=True)
+class TmaLoad(Statement):
+    """Starts to copy one box, whose bytes count towards `barrier`. `taps` are an im2col map's pixel offsets."""
+
+    destination: LdsAddress
+    tensor_map: TensorMapParameter
+    barrier: LdsAddress
+    coordinates: tuple[Index, ...]
+    taps: tuple[Index, ...]
+
+
+@dataclass(frozen=True)
+class WgmmaOperand:
+    """A 16-deep slice of a tile that TMA wrote in rows of 128 swizzled bytes."""
+
+    address: LdsAddress
+    k_major: bool
+    box_bytes: int
+    """From one box of 64 rows or columns to the next, where the rows run along M or N."""
+
+
+@dataclass(frozen=True)
+class Wgmma(Statement):
+    """Starts a warpgroup's 64 x `columns` x 16 product. Each 8 columns add to one slot, from `accumulator` on."""
+
+    accumulator: Slot
+    columns: int
+    inputs: DType
+    a: WgmmaOperand
+    b: WgmmaOperand
+
+
+class Primitive(StrEnum):
+    """Operations without a result, named as in the preludes. The comments give their arguments."""
+
+    SYNC_LDS = "sync_lds"
+    SYNC_WAVE = "sync_wave"
+    MBARRIER_INIT = "mbarrier_init"  # address, arrivals
+    MBARRIER_PUBLISH = "mbarrier_publish"
+    MBARRIER_ARRIVE = "mbarrier_arrive"  # address
+    MBARRIER_EXPECT = "mbarrier_expect"  # address, bytes; also arrives
+    MBARRIER_WAIT = "mbarrier_wait"  # address, parity of the phase that must have ended
+    PREFETCH_TENSOR_MAP = "prefetch_tensor_map"  # tensor map
+    WGMMA_BEGIN = "wgmma_begin"
+    WGMMA_COMMIT = "wgmma_commit"
+    WGMMA_WAIT = "wgmma_wait"  # committed groups that may stay in flight
+    PIN_REGISTERS = "pin_registers"  # registers; keeps the compiler from moving their uses across this point
+    LET_NEXT_KERNEL_START = "let_next_kernel_start"
+    WAIT_FOR_PREVIOUS_KERNEL = "wait_for_previous_kernel"
+
+
+@dataclass(frozen=True)
+class Call(Statement):
+    primitive: Primitive
+    arguments: tuple[Index | LdsAddress | Registers | TensorMapParameter, ...] = ()
+
+
+def walk(body: tuple[Statement, ...]) -> Iterator[Statement]:
+    """Every statement, nested ones included, in program order."""
+    for statement in body:
+        yield statement
+        if isinstance(statement, For | If):
+            yield from walk(statement.body)
+        if isinstance(statement, If):
+            yield from walk(statement.otherwise)
+
+
+_CONTAINERS = (Statement, Value, LdsAddress, WgmmaOperand)
+
+
+def leaves(node: Any) -> Iterator[Any]:
+    """The indices, registers, buffers and other operands of a statement, without those of statements nested in it."""
+    if isinstance(node, tuple):
+        for item in node:
+            if not isinstance(item, Statement):
+                yield from leaves(item)
+    elif isinstance(node, _CONTAINERS):
+        for item in vars(node).values():
+            yield from leaves(item)
+    else:
+        yield node
+
+
+def map_indices(node: Node, change: Callable[[Expr], Index]) -> Node:
+    """`node` with `change` applied to every symbolic index in it, at any depth."""
+    result: Any = node
+    if isinstance(node, Expr):
+        result = change(node)
+    elif isinstance(node, tuple):
+        result = tuple(map_indices(item, change) for item in node)
+    elif isinstance(node, _CONTAINERS):
+        whole: Any = node
+        result = replace(whole, **{f.name: map_indices(getattr(node, f.name), change) for f in fields(whole)})
+    return result  # type: ignore[no-any-return]

@@ -1,0 +1,165 @@
+"""Recording a kernel: Python runs once, and each call here appends a statement."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import FrameType
+from typing import Any
+
+from ckgen.dtypes import DType
+from ckgen.errors import InputError
+from ckgen.ir import passes
+from ckgen.ir.expr import INT32_MAX, Expr, Index, Scope, Var, bounds, multiple_of, scope_of
+from ckgen.ir.memory import LdsRegion
+from ckgen.ir.program import Kernel
+from ckgen.ir.statements import Assign, Call, Comment, Declare, For, If, Let, Primitive, Statement
+from ckgen.ir.values import Registers
+from ckgen.targets import Target
+
+
+class Trace:
+    """A kernel in the making."""
+
+    def __init__(self, target: Target, threads: int, workgroups: Index, source_file: str = "") -> None:
+        self.target, self.threads, self.workgroups, self.source_file = target, threads, workgroups, source_file
+        self.workgroup = Var("workgroup", 0, min(INT32_MAX, max(0, bounds(workgroups)[1] - 1)), scope=Scope.WORKGROUP)
+        self.thread = Var("thread", 0, threads - 1)
+        self.wave = Var("wave", 0, threads // target.wave_size - 1)
+        self.lane = self.thread % target.wave_size
+        self.lds_bytes = 0
+        self.blocks: list[list[Statement]] = [[]]
+        self._lds_cursor = 0
+        self._names = Counter(("workgroup", "thread", "wave", "lds"))
+
+    def unique(self, name: str) -> str:
+        self._names[name] += 1
+        return name if self._names[name] == 1 else self.unique(f"{name}_{self._names[name]}")
+
+    def allocate_lds(self, name: str, size: int, alignment: int = 128) -> LdsRegion:
+        start = -(-self._lds_cursor // alignment) * alignment
+        self._lds_cursor = start + size
+        self.lds_bytes = max(self.lds_bytes, self._lds_cursor)
+        return LdsRegion(self.unique(name), start, size)
+
+    def release_lds(self) -> None:
+        """Lets later regions reuse the memory of all earlier ones."""
+        self._lds_cursor = 0
+
+    def record(self, name: str, write: Callable[[], None], occupancy: int | None = None) -> Kernel:
+        token = _current.set(self)
+        try:
+            write()
+        finally:
+            _current.reset(token)
+        if len(self.blocks) > 1:
+            raise InputError("a traced loop was left with `break` or `return`; guard its body with `when` instead")
+        body, parameters = passes.finish(tuple(self.blocks[0]), self.unique)
+        ids = self.workgroup, self.thread, self.wave
+        return Kernel(name, parameters, self.workgroups, self.threads, self.lds_bytes, occupancy, *ids, body)
+
+
+_current: ContextVar[Trace] = ContextVar("trace")
+
+
+def current() -> Trace:
+    try:
+        return _current.get()
+    except LookupError:
+        raise InputError("kernel statements can be used only while a pipeline is being traced") from None
+
+
+def emit(statement: Statement) -> None:
+    trace = current()
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_filename != trace.source_file:
+        frame = frame.f_back
+    if frame:
+        object.__setattr__(statement, "origin", f"{trace.source_file}:{frame.f_lineno}")
+    trace.blocks[-1].append(statement)
+
+
+def call(primitive: Primitive, *arguments: Any) -> None:
+    emit(Call(primitive, arguments))
+
+
+def comment(text: str) -> None:
+    """Puts a comment into the emitted source."""
+    emit(Comment(" ".join(text.replace("\\", "/").split())))
+
+
+def sync_lds() -> None:
+    """Waits until every thread of the workgroup is here, with its LDS reads and writes done."""
+    call(Primitive.SYNC_LDS)
+
+
+def let(name: str, value: Index) -> Index:
+    """The present value of `value`, under a name."""
+    if not isinstance(value, Expr) or (isinstance(value, Var) and not value.mutable):
+        return value
+    scope = scope_of(value)
+    if scope is Scope.HOST:  # becomes an argument later
+        return value
+    named = Var(current().unique(name), value.low, value.high, multiple_of(value), scope)
+    emit(Let(named, value))
+    return named
+
+
+def variable(name: str, value: Index, low: int, high: int, multiple: int = 1) -> Var:
+    """An integer that `assign` may change, within `low` to `high` and to multiples of `multiple`."""
+    named = Var(current().unique(name), low, high, multiple, max(Scope.WORKGROUP, scope_of(value)), mutable=True)
+    emit(Let(named, value))
+    return named
+
+
+def assign(target: Var, value: Index) -> None:
+    if value is not target:
+        emit(Assign(target, value))
+
+
+def registers(name: str, dtype: DType, width: int, count: int = 1) -> Registers:
+    declared = Registers(current().unique(name), dtype, width, count)
+    emit(Declare(declared))
+    return declared
+
+
+def loop(stop: Index, *, start: Index = 0, step: Index = 1, name: str = "step", unroll: bool = False) -> Iterator[Index]:
+    """A loop in the kernel, like `range`. Its Python body runs once, with a symbolic index."""
+    trace = current()
+    if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int) and unroll and start + step >= stop:
+        yield from range(start, stop, step)
+        return
+    low = bounds(start)[0]
+    scope = max(Scope.WORKGROUP, *map(scope_of, (start, stop, step)))
+    index = Var(trace.unique(name), low, min(INT32_MAX, max(low, bounds(stop)[1] - 1)), scope=scope)
+    trace.blocks.append([])
+    yield index
+    emit(For(index, start, stop, step, unroll, tuple(trace.blocks.pop())))
+
+
+def unrolled(count: int, name: str) -> Iterator[Index]:
+    """A loop that the compiler unrolls, so its index may pick registers."""
+    return loop(count, name=name, unroll=True)
+
+
+@contextmanager
+def when(condition: Index) -> Iterator[None]:
+    """Runs the statements of the `with` block only where `condition` holds."""
+    blocks = current().blocks
+    blocks.append([])
+    yield
+    emit(If(condition, tuple(blocks.pop())))
+
+
+@contextmanager
+def otherwise() -> Iterator[None]:
+    """The other branch of the `when` block just before."""
+    blocks = current().blocks
+    if not blocks[-1] or not isinstance(previous := blocks[-1].pop(), If) or previous.otherwise:
+        raise InputError("`otherwise` must directly follow a `when` block")
+    blocks.append([])
+    yield
+    emit(If(previous.condition, previous.body, tuple(blocks.pop())))

@@ -1,0 +1,137 @@
+"""Data in registers: short vectors of one element type, private to a thread."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ckgen.dtypes import FP32, DType
+from ckgen.ir.expr import Index
+
+
+class Value:
+    @property
+    def dtype(self) -> DType:
+        raise NotImplementedError
+
+    @property
+    def width(self) -> int:
+        """Elements in the vector."""
+        raise NotImplementedError
+
+    @property
+    def bytes(self) -> int:
+        return self.width * self.dtype.bytes
+
+    def __add__(self, other: Value) -> Value:
+        return Arithmetic("add", (self, other))
+
+    def __mul__(self, other: Value) -> Value:
+        return Arithmetic("multiply", (self, other))
+
+    def to(self, dtype: DType) -> Value:
+        return self if dtype == self.dtype else Convert(self, dtype)
+
+    def part(self, start: Index, width: int) -> Value:
+        return self if width == self.width else Pack(tuple((self, start + i) for i in range(width)))
+
+
+@dataclass(frozen=True, eq=False)
+class Registers:
+    """`count` vectors. An index into them must be a constant once loops are unrolled."""
+
+    name: str
+    dtype: DType
+    width: int
+    count: int
+
+    def __getitem__(self, index: Index) -> Slot:
+        return Slot(self, index)
+
+
+@dataclass(frozen=True)
+class Slot(Value):
+    registers: Registers
+    index: Index
+
+    @property
+    def dtype(self) -> DType:
+        return self.registers.dtype
+
+    @property
+    def width(self) -> int:
+        return self.registers.width
+
+
+@dataclass(frozen=True)
+class Pack(Value):
+    """A vector gathered from (vector, position) pairs."""
+
+    elements: tuple[tuple[Value, Index], ...]
+
+    @property
+    def dtype(self) -> DType:
+        return self.elements[0][0].dtype
+
+    @property
+    def width(self) -> int:
+        return len(self.elements)
+
+
+def pack(elements: list[tuple[Value, Index]]) -> Value:
+    whole = elements[0][0]
+    return whole if elements == [(whole, i) for i in range(whole.width)] else Pack(tuple(elements))
+
+
+@dataclass(frozen=True)
+class Convert(Value):
+    """To or from fp32, rounding to nearest even."""
+
+    source: Value
+    into: DType
+
+    @property
+    def dtype(self) -> DType:
+        return self.into
+
+    @property
+    def width(self) -> int:
+        return self.source.width
+
+
+@dataclass(frozen=True)
+class Arithmetic(Value):
+    """An elementwise fp32 operation on vectors of one width."""
+
+    name: str
+    operands: tuple[Value, ...]
+
+    @property
+    def dtype(self) -> DType:
+        return FP32
+
+    @property
+    def width(self) -> int:
+        return self.operands[0].width
+
+
+@dataclass(frozen=True)
+class FloatParameter:
+    """An fp32 argument of the program, such as alpha."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Splat(Value):
+    """`copies` of one fp32 number."""
+
+    number: float | FloatParameter
+    copies: int
+
+    @property
+    def dtype(self) -> DType:
+        return FP32
+
+    @property
+    def width(self) -> int:
+        return self.copies
