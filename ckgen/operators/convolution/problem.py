@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from ckgen.checking.arrays import Array, Floats
 from ckgen.dtypes import FP32, DType, TensorType
 from ckgen.errors import InputError
+from ckgen.operators.convolution import reference
 
 Sizes = tuple[int, ...]
 
@@ -125,7 +128,9 @@ class Convolution:
             )
         expected = (self.batch, self.out_channels, *self.window.output(self.image, self.taps))
         if self.y.shape != expected:
-            raise InputError(f"the output (or its gradient) has shape {self.y.shape}; this convolution gives {expected}")
+            raise InputError(
+                f"the output (or its gradient) has shape {self.y.shape}; this convolution gives {expected}"
+            )
         first, second = (self.tensors[name].dtype for name in self.operands)
         if first != second:
             raise InputError(f"the inputs are {first} and {second}; convert one to the other's type")
@@ -133,6 +138,9 @@ class Convolution:
             raise InputError(f"the result of {first} inputs is {first} or fp32, not {self.tensors[self.result].dtype}")
         if self.tf32 and first != FP32:
             raise InputError(f"TF32 applies to fp32 inputs, not {first}; leave it off")
+        for name, factor in (("alpha", self.alpha), ("beta", self.beta)):
+            if not math.isfinite(factor):
+                raise InputError(f"{name} {factor} is impossible; use a finite number")
 
     @property
     def tensors(self) -> dict[str, TensorType]:
@@ -180,6 +188,33 @@ class Convolution:
     @property
     def flops(self) -> int:
         return 2 * self.y.size * math.prod(self.w.shape[1:])
+
+    @property
+    def terms(self) -> int:
+        """The most products that are added into one element of the result."""
+        if self.direction is Direction.BACKWARD_WEIGHT:
+            return self.batch * math.prod(map(min, self.output, self.image))
+        if self.direction is Direction.FORWARD:
+            return self.w.shape[1] * math.prod(map(min, self.taps, self.image))
+        # Only every so many taps reach the same pixel of x.
+        periods = (s // math.gcd(s, d) for s, d in zip(self.window.stride, self.window.dilation, strict=True))
+        reaching = (-(-taps // period) for taps, period in zip(self.taps, periods, strict=True))
+        return self.out_channels // self.groups * math.prod(map(min, reaching, self.output))
+
+    @property
+    def axes(self) -> dict[str, dict[str, int]]:
+        """Each tensor's shape by name, with channels split into group and channel within the group."""
+        n, g = {"n": self.batch}, {"g": self.groups}
+        c, k = {"c": self.w.shape[1]}, {"k": self.out_channels // self.groups}
+        image, taps, output = (
+            {f"{name}{axis}": length for axis, length in enumerate(lengths)}
+            for name, lengths in (("image", self.image), ("tap", self.taps), ("output", self.output))
+        )
+        return {"x": n | g | c | image, "w": g | k | c | taps, "y": n | g | k | output}
+
+    def contract(self, operands: Mapping[str, Array]) -> Floats:
+        """The float64 result before alpha and beta, with all tensors shaped as in `axes`."""
+        return reference.contract(self, operands)
 
     @property
     def name(self) -> str:

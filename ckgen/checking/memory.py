@@ -1,0 +1,45 @@
+"""Refuses a check that this machine's memory cannot hold, before any of it is allocated."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from pathlib import Path
+
+from ckgen.checking.checksum import summed_axes
+from ckgen.checking.contraction import Contraction
+from ckgen.errors import InputError
+
+CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def bytes_needed(problem: Contraction) -> int:
+    """An estimate: both kinds of data, one returned result, and the float64 checksums."""
+    summed = summed_axes(problem)
+    total = problem.tensors[problem.result].span_bytes
+    for name, axes in problem.axes.items():
+        sums = 8 * math.prod(length for axis, length in axes.items() if axis not in summed)
+        copies = 3 if name == problem.result else any(axis in summed for axis in axes)
+        total += 2 * problem.tensors[name].span_bytes + copies * sums
+    return total
+
+
+def machine_bytes() -> float:
+    """Physical memory, or the container's share of it; infinite where the system does not say."""
+    limits = [math.inf]
+    with contextlib.suppress(AttributeError, OSError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for path in CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+def require_memory(problem: Contraction) -> None:
+    needed, there = bytes_needed(problem), machine_bytes()
+    if needed > there:
+        raise InputError(
+            f"checking this problem needs about {needed / 2**30:,.1f} GiB of memory and this machine has "
+            f"{there / 2**30:,.1f} GiB; use a smaller batch (--batch) or a machine with more memory"
+        )

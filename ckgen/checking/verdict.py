@@ -1,0 +1,31 @@
+"""The outcome of a check."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Method(StrEnum):
+    FULL = "full"
+    SAMPLED = "sampled-plus-checksum"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    passed: bool
+    message: str
+    coordinate: tuple[int, ...] | None
+    """The first wrong element found, as an index into the result's logical shape."""
+    method: Method
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What one part of a check found wrong."""
+
+    cause: str
+    coordinate: tuple[int, ...] | None = None
