@@ -2,13 +2,39 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ckgen.errors import CkgenError, UnavailableError
 from ckgen.toolchain.binary import Binary
+
+
+class DeviceError(CkgenError):
+    """A GPU's driver refused a request."""
+
+
+class OutOfMemoryError(UnavailableError):
+    """An allocation that does not fit on the GPU."""
+
+    @staticmethod
+    def of(gpu: Gpu, size: int) -> OutOfMemoryError:
+        return OutOfMemoryError(
+            f"{gpu.name} has no room for {size / 2**20:,.0f} MiB, with {gpu.free_bytes() / 2**20:,.0f} MiB free; "
+            "use a smaller batch, or stop other programs on the GPU"
+        )
+
+
+@dataclass(frozen=True)
+class GpuInfo:
+    """A GPU that is present, whether or not ckgen has a target for it."""
+
+    name: str
+    target: str
+    ordinal: int
 
 
 @dataclass(frozen=True)
@@ -51,3 +77,22 @@ class Device(Protocol):
         """Waits for the launches so far."""
 
     def load(self, binary: Binary) -> Module: ...
+
+
+@runtime_checkable
+class Gpu(Device, Protocol):
+    """Real hardware: it has streams and a clock. A stream is the driver's raw handle, and 0 the default one."""
+
+    target: str
+    ordinal: int
+    compute_units: int
+    cache_bytes: int
+    """The size of the L2 cache."""
+
+    def free_bytes(self) -> int: ...
+
+    def synchronize(self, stream: int | None = None) -> None:
+        """Waits for one stream, or for all."""
+
+    def time(self, work: Callable[[int], None]) -> float:
+        """Microseconds, between two events, of what `work` puts on the stream that it is given."""

@@ -30,3 +30,9 @@ class TensorMap:
     @property
     def is_im2col(self) -> bool:
         return bool(self.lower)
+
+    @property
+    def span_bytes(self) -> int:
+        """From the first element to the end of the last."""
+        last = sum((length - 1) * stride for length, stride in zip(self.lengths, self.strides, strict=True))
+        return (last + 1) * self.dtype.bytes

@@ -41,7 +41,7 @@ class Nvrtc:
         status, *results = getattr(self._nvrtc, function)(*arguments)
         if int(status):
             raise CompileError(f"{function} failed with {status.name}")
-        return results
+        return list(results)
 
     def _fetch(self, program: object, what: str) -> bytes:
         (size,) = self._call(f"nvrtcGet{what}Size", program)

@@ -1,0 +1,76 @@
+"""cuDNN at its best, through PyTorch: the peer that ckgen is timed against."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from ckgen.errors import InputError, UnavailableError
+from ckgen.operators.convolution.problem import Convolution, Direction
+
+CUDNN = "cudnn"
+
+
+def import_torch() -> Any:
+    try:
+        import torch
+    except ImportError:
+        raise UnavailableError("timing beside cuDNN needs PyTorch; run `pip install 'ckgen[torch]'`") from None
+    return torch
+
+
+def cudnn_refusal(problem: Convolution) -> str | None:
+    """Why one cuDNN call through PyTorch cannot do the same work, if it cannot."""
+    if (problem.alpha, problem.beta) != (1, 0):
+        return f"PyTorch does not pass alpha {problem.alpha} and beta {problem.beta} to cuDNN"
+    if problem.tensors[problem.result].dtype != problem.dtype:
+        return f"PyTorch does not ask cuDNN for an fp32 result from {problem.dtype} inputs"
+    window = problem.window
+    try:
+        # Padding at the end matters only through the output's size.
+        same = replace(window, pad_after=window.pad_before).output(problem.image, problem.taps) == problem.output
+    except InputError:
+        same = False
+    return None if same else f"cuDNN pads both ends alike, not by {window.pad_before} and {window.pad_after}"
+
+
+@contextmanager
+def best_engines(problem: Convolution) -> Iterator[None]:
+    """Has cuDNN try every engine, in the problem's math mode."""
+    backend = import_torch().backends.cudnn
+    wanted = {
+        "enabled": True,
+        "benchmark": True,
+        "benchmark_limit": 0,
+        "deterministic": False,
+        "allow_tf32": problem.tf32,
+    }
+    before = {name: getattr(backend, name) for name in wanted}
+    try:
+        for name, value in wanted.items():
+            setattr(backend, name, value)
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(backend, name, value)
+
+
+def run_cudnn(problem: Convolution, tensors: Mapping[str, Any]) -> Any:
+    """The problem's result, as a new tensor."""
+    aten, window = import_torch().ops.aten, problem.window
+    x, w, y = (tensors[name] for name in "xwy")
+    stride, padding, dilation = window.stride, window.pad_before, window.dilation
+    # PyTorch would copy a 1-D problem to channels first, and cuDNN be charged for it. One row of a 2-D one is not.
+    is_row = len(stride) == 1
+    if is_row:
+        x, w, y = (tensor.unsqueeze(2) for tensor in (x, w, y))
+        stride, padding, dilation = (1, *stride), (0, *padding), (1, *dilation)
+    geometry = (stride, padding, dilation, False, (0,) * len(stride), problem.groups)
+    if problem.direction is Direction.FORWARD:
+        result = aten.convolution(x, w, None, *geometry)
+    else:
+        wanted = [problem.result == "x", problem.result == "w", False]
+        result = aten.convolution_backward(y, x, w, None, *geometry, wanted)[wanted.index(True)]
+    return result.squeeze(2) if is_row else result

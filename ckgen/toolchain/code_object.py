@@ -1,0 +1,81 @@
+"""Reads an AMD code object: an ELF file whose note describes its kernels in MessagePack."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ckgen.errors import InputError, UnavailableError
+
+_AMDGPU = 224
+_NOTE_SECTION = 7
+_METADATA_NOTE = 32
+
+
+@dataclass(frozen=True)
+class KernelMetadata:
+    name: str
+    parameters: tuple[tuple[int, int], ...]
+    """The offset and size of each argument that the caller passes."""
+    lds_bytes: int
+
+
+class _Section(NamedTuple):
+    name: int
+    kind: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+
+
+class CodeObject:
+    def __init__(self, code: bytes) -> None:
+        if code[:5] != b"\x7fELF\x02" or int.from_bytes(code[18:20], "little") != _AMDGPU:
+            raise InputError(f"a file that starts with {code[:8]!r} is no AMD code object; pass an unbundled .hsaco")
+        try:
+            self.metadata: dict[str, Any] = _metadata(code)
+        except (struct.error, ValueError) as error:
+            raise InputError(f"the code object is damaged ({error}); compile it again") from None
+
+    @property
+    def target(self) -> str:
+        return str(self.metadata["amdhsa.target"].split("--")[1].split(":")[0])
+
+    @property
+    def kernels(self) -> list[KernelMetadata]:
+        return [
+            KernelMetadata(
+                kernel[".name"],
+                tuple(
+                    (argument[".offset"], argument[".size"])
+                    for argument in kernel.get(".args", ())
+                    if not argument[".value_kind"].startswith("hidden_")
+                ),
+                kernel[".group_segment_fixed_size"],
+            )
+            for kernel in self.metadata["amdhsa.kernels"]
+        ]
+
+
+def _metadata(code: bytes) -> Any:
+    try:
+        import msgpack
+    except ImportError:
+        raise UnavailableError("reading an AMD code object needs msgpack; run `pip install msgpack`") from None
+    table, entry_size, count = struct.unpack_from("<Q10xHH", code, 40)
+    for index in range(count):
+        section = _Section(*struct.unpack_from("<IIQQQQ", code, table + index * entry_size))
+        position = section.offset
+        while section.kind == _NOTE_SECTION and position < section.offset + section.size:
+            name_size, size, kind = struct.unpack_from("<III", code, position)
+            start = position + 12 + _aligned(name_size)
+            if kind == _METADATA_NOTE:
+                return msgpack.unpackb(code[start : start + size])
+            position = start + _aligned(size)
+    raise ValueError("it has no kernel metadata")
+
+
+def _aligned(size: int) -> int:
+    return -(-size // 4) * 4
