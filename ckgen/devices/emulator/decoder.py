@@ -1,0 +1,266 @@
+"""Turns one instruction's operands into functions that read and write them, and accounts for its modifiers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ckgen.devices.emulator.fault import Fault
+from ckgen.devices.emulator.listing import Instruction
+from ckgen.devices.emulator.machine import (
+    EXEC,
+    FIRST_AGPR,
+    FLAT_SCRATCH,
+    M0,
+    SCALAR_REGISTERS,
+    SCC,
+    VCC,
+    Machine,
+    Step,
+)
+
+Reader = Callable[[Machine], Any]
+"""Gives [wave, lane] for a vector register, [wave, 1] for a scalar one and a 0-d array for a constant."""
+Writer = Callable[[Machine, Any], None]
+Type = np.dtype[Any]
+
+U16, U32, U64, I16, I32, I64, F16, F32, F64 = map(np.dtype, ("u2", "u4", "u8", "i2", "i4", "i8", "f2", "f4", "f8"))
+TYPES: dict[str, Type] = {
+    **{"b16": U16, "b32": U32, "b64": U64, "u16": U16, "u32": U32, "u64": U64},
+    **{"i16": I16, "i32": I32, "i64": I64, "f16": F16, "f32": F32, "f64": F64},
+}
+
+_REGISTER = re.compile(r"([vsa])(?:(\d+)|\[(\d+):(\d+)\])")
+_FLOAT = re.compile(r"-?\d+\.\d+(e[-+]?\d+)?")
+_RELOCATION = re.compile(r"([\w.$]+)@rel32@(lo|hi)([-+]\d+)")
+_SOURCE_MODIFIER = re.compile(r"(?P<neg>neg\((.*)\)|-([|vsa].*))|(?P<abs>abs\((.*)\)|\|(.*)\|)|(?P<sext>sext\((.*)\))")
+FIELDS = {"DWORD": (0, 32), "WORD_0": (0, 16), "WORD_1": (16, 16)} | {f"BYTE_{i}": (8 * i, 8) for i in range(4)}
+"""SDWA's parts of a register: first bit and width."""
+
+
+class Registers(NamedTuple):
+    is_vector: bool
+    first: int
+    length: int
+
+    @property
+    def span(self) -> slice:
+        return slice(self.first, self.first + self.length)
+
+    @property
+    def bits(self) -> int:
+        """As a bit set over all registers, scalar ones first."""
+        return ((1 << self.length) - 1) << (self.first + SCALAR_REGISTERS * self.is_vector)
+
+
+_NAMED = {"m0": Registers(False, M0, 1), "src_scc": Registers(False, SCC, 1), "scc": Registers(False, SCC, 1)} | {
+    name + suffix: Registers(False, first + offset, length)
+    for name, first in (("vcc", VCC), ("exec", EXEC), ("flat_scratch", FLAT_SCRATCH))
+    for suffix, offset, length in (("", 0, 2), ("_lo", 0, 1), ("_hi", 1, 1))
+}
+
+
+@lru_cache(maxsize=1 << 14)
+def parse_registers(text: str) -> Registers | None:
+    if not (match := _REGISTER.fullmatch(text)):
+        return _NAMED.get(text)
+    first, last = int(match[2] or match[3]), int(match[2] or match[4])
+    if not first <= last < (VCC if match[1] == "s" else FIRST_AGPR):
+        return None
+    return Registers(match[1] != "s", first + FIRST_AGPR * (match[1] == "a"), last - first + 1)
+
+
+@lru_cache(maxsize=1 << 14)
+def split_source(text: str) -> tuple[str, frozenset[str]]:
+    """The bare operand, and which of `neg`, `abs` and `sext` wrap it."""
+    if not (match := _SOURCE_MODIFIER.fullmatch(text)):
+        return text, frozenset()
+    inner, modifiers = split_source([group for group in match.groups() if group][-1])
+    return inner, modifiers | {str(match.lastgroup)}
+
+
+def register_name(bit: int) -> str:
+    """Of one bit of `Registers.bits`."""
+    if bit < SCALAR_REGISTERS:
+        return next((name for name, each in _NAMED.items() if each.bits == 1 << bit), f"s{bit}")
+    file, index = divmod(bit - SCALAR_REGISTERS, FIRST_AGPR)
+    return f"{'va'[file]}{index}"
+
+
+class Decoder:
+    """Whatever operand or modifier an instruction's builder does not ask for is an error, so none is ignored."""
+
+    def __init__(self, instruction: Instruction, target: str, symbols: Mapping[str, int]) -> None:
+        self.instruction, self.target, self.symbols = instruction, target, symbols
+        self.name, _, self.encoding = instruction.mnemonic.rpartition("_")
+        if self.encoding not in ("e32", "e64", "sdwa"):
+            self.name, self.encoding = instruction.mnemonic, ""
+        self.uses = 0
+        """The registers that must not be waiting for a load."""
+        self._unread = set(range(len(instruction.operands)))
+        self._modifiers = {re.split("[:(]", text)[0]: text for text in instruction.modifiers}
+
+    def finish(self) -> None:
+        if self._modifiers:
+            raise Fault(f"unknown modifier {next(iter(self._modifiers.values()))} on {self.name}")
+        if self._unread:
+            raise Fault(f"unknown operand {self.instruction.operands[min(self._unread)]} of {self.name}")
+
+    def require_target(self, *targets: str) -> None:
+        if self.target not in targets:
+            raise Fault(f"unknown instruction {self.name} on {self.target}: it exists on {', '.join(targets)}")
+
+    def flag(self, name: str) -> bool:
+        return self._modifiers.get(name) == name and bool(self._modifiers.pop(name))
+
+    def option(self, name: str, choices: Mapping[str, Any], default: Any) -> Any:
+        value = self._modifiers.get(name, "")[len(name) + 1 :]
+        if value not in choices:
+            return default
+        del self._modifiers[name]
+        return choices[value]
+
+    def integer(self, name: str, default: Any = 0) -> Any:
+        match = re.fullmatch(r"\w+[:(](-?(?:0x[\da-fA-F]+|\d+))\)?", self._modifiers.get(name, ""))
+        if not match:
+            return default
+        del self._modifiers[name]
+        return int(match[1], 0)
+
+    def switches(self, name: str, count: int, default: int = 0) -> list[int]:
+        """A list such as `op_sel:[0,1]`, filled up to `count`."""
+        if not (match := re.fullmatch(r"\w+:\[([01](?:,[01])*)\]", self._modifiers.get(name, ""))):
+            return [default] * count
+        del self._modifiers[name]
+        return ([int(bit) for bit in match[1].split(",")] + [default] * count)[:count]
+
+    def text(self, index: int) -> str:
+        if index >= len(self.instruction.operands):
+            raise Fault(f"{self.name} lacks operand {index + 1}")
+        self._unread.discard(index)
+        return self.instruction.operands[index]
+
+    def immediate(self, index: int) -> int:
+        return self._constant_bits(self.text(index), U32)
+
+    def registers(self, index: int, vector: bool, length: int | None = None, *, loaded: bool = False) -> Registers:
+        """`loaded` marks a load's destination, which an earlier load may still be writing: they finish in order."""
+        found = parse_registers(self.text(index))
+        if found is None or found.is_vector != vector or length not in (None, found.length):
+            kind = f"{length or 'some'} {'vector' if vector else 'scalar'} register(s)"
+            raise Fault(f"unknown operand {self.text(index)} of {self.name}: expected {kind}")
+        self.uses |= 0 if loaded else found.bits
+        return found
+
+    def read(self, text: str, dtype: Type) -> Reader:
+        """A bare operand. A 16-bit type reads the low half."""
+        found = parse_registers(text)
+        if found is None:
+            constant = np.array(self._constant_bits(text, dtype), f"u{dtype.itemsize}").view(dtype)
+            return lambda m: constant
+        if found.length != max(dtype.itemsize // 4, 1):
+            raise Fault(f"unknown operand {text} of {self.name}: expected {8 * dtype.itemsize} bits")
+        self.uses |= found.bits
+        return _register_reader(found, dtype)
+
+    def word(self, text: str, dtype: Type) -> Reader:
+        """All 32 bits of an operand whose parts have type `dtype`."""
+        if dtype == F16 and _FLOAT.fullmatch(text):
+            text = str(self._constant_bits(text, F16))
+        return self.read(text, U32)
+
+    def source(self, index: int, dtype: Type, field: tuple[int, int] = (0, 32)) -> Reader:
+        """An operand, or one field of it, with its `sext`, `abs` and `neg` applied."""
+        text, modifiers = split_source(self.text(index))
+        if field == (0, 32):
+            read = self.read(text, dtype)
+        else:
+            read = _field_reader(self.word(text, dtype), *field, "sext" in modifiers, dtype)
+        if not modifiers - {"sext"}:
+            return read
+        bits = np.dtype(f"u{dtype.itemsize}")
+        sign = 1 << (8 * dtype.itemsize - 1)
+        keep, flip = sign - 1 if "abs" in modifiers else 2 * sign - 1, sign if "neg" in modifiers else 0
+        return lambda m: (read(m).view(bits) & keep ^ flip).view(dtype)
+
+    def sources(self, first: int, dtypes: Sequence[Type]) -> list[Reader]:
+        fields = [FIELDS["DWORD"]] * len(dtypes)
+        if self.encoding == "sdwa":
+            fields = [self.option(f"src{i}_sel", FIELDS, field) for i, field in enumerate(fields)]
+        return [self.source(first + i, dtype, fields[i]) for i, dtype in enumerate(dtypes)]
+
+    def scalar_destination(self, index: int, dtype: Type) -> Writer:
+        found = self.registers(index, False, dtype.itemsize // 4)
+        view = _register_reader(found, dtype)
+        if found.first not in (EXEC, EXEC + 1):
+            return lambda m, value: m.set_waves(view(m), value)
+
+        def write_exec(m: Machine, value: Any) -> None:
+            m.set_waves(view(m), value)
+            m.exec_changed()
+
+        return write_exec
+
+    def mask_destination(self, index: int) -> Writer:
+        """Takes booleans. Idle lanes get 0."""
+        write = self.scalar_destination(index, U64)
+        return lambda m, value: write(m, pack_mask(m, value))
+
+    def mask_source(self, index: int) -> Reader:
+        first = self.registers(index, False, 2).first
+        return lambda m: m.mask(first)
+
+    def _constant_bits(self, text: str, dtype: Type) -> int:
+        if _FLOAT.fullmatch(text):
+            return int(np.array(float(text), f"f{dtype.itemsize}").view(f"u{dtype.itemsize}"))
+        if (relocation := _RELOCATION.fullmatch(text)) and relocation[1] in self.symbols:
+            # s_getpc_b64 gives the constants' address; the addend includes the literal's distance from that PC.
+            shift, distance = (0, 4) if relocation[2] == "lo" else (32, 12)
+            return (self.symbols[relocation[1]] + int(relocation[3]) - distance) >> shift & 0xFFFFFFFF
+        try:
+            value = int(text, 0)
+        except ValueError:
+            raise Fault(f"unknown operand {text} of {self.name}") from None
+        if dtype == F64 and 64 < value < 1 << 32:
+            value <<= 32
+        elif dtype == I64 and value >> 31 == 1:
+            value -= 1 << 32
+        return value % (1 << 8 * dtype.itemsize)
+
+
+Builder = Callable[[Decoder], Step]
+
+
+def pack_mask(m: Machine, value: Any) -> Any:
+    """Booleans as [wave, 1] 64-bit masks."""
+    if m.lanes is not None:
+        value = value & m.lanes
+    elif value.size != 64 * m.wave_count:
+        value = np.broadcast_to(value, (m.wave_count, 64))
+    return np.packbits(value, bitorder="little").view(U64)[:, None]
+
+
+@lru_cache(maxsize=1 << 14)
+def _register_reader(registers: Registers, dtype: Type) -> Reader:
+    first, span = registers.first, registers.span
+    if dtype.itemsize == 2:
+        whole = _register_reader(registers, U32)
+        return lambda m: whole(m).astype(U16).view(dtype)
+    if not registers.is_vector:
+        if dtype == U32:
+            return lambda m: m.s[:, span]
+        return lambda m: m.s[:, span].view(dtype)
+    if dtype.itemsize == 8:
+        return lambda m: (m.v[first + 1].astype(U64) << 32 | m.v[first]).view(dtype)
+    if dtype == U32:
+        return lambda m: m.v[first]
+    return lambda m: m.v[first].view(dtype)
+
+
+def _field_reader(word: Reader, start: int, width: int, signed: bool, dtype: Type) -> Reader:
+    extended, bits = I32 if signed else U32, np.dtype(f"u{dtype.itemsize}")
+    return lambda m: ((word(m) << (32 - start - width)).view(extended) >> (32 - width)).astype(bits).view(dtype)

@@ -1,0 +1,91 @@
+"""What the runtime and the hardware prepare before a kernel's first instruction, by the AMDHSA code object ABI."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from ckgen.devices.base import KernelCall
+from ckgen.devices.emulator.listing import Kernel
+from ckgen.devices.emulator.machine import EXEC, SCRATCH_DESCRIPTOR_FLAG, Machine
+from ckgen.errors import InputError
+
+LDS_BYTES = {"gfx908": 64 << 10, "gfx90a": 64 << 10, "gfx942": 64 << 10, "gfx950": 160 << 10}
+_PACKET_BYTES = 64
+
+
+def check_call(kernel: Kernel, call: KernelCall, target: str) -> None:
+    most_threads = kernel.metadata.get("max_flat_workgroup_size", 1024)
+    if not 1 <= call.threads <= most_threads:
+        raise InputError(f"{kernel.name} cannot run {call.threads} threads a workgroup; use 1 to {most_threads}")
+    if len(call.grid) != 3 or min(call.grid) < 0 or max(call.grid[0] * call.threads, *call.grid) >= 1 << 32:
+        raise InputError(f"{kernel.name} cannot run the grid {call.grid}; give three sizes of under 2^32 threads each")
+    if not 0 <= call.dynamic_lds_bytes <= LDS_BYTES[target] - kernel.lds_bytes:
+        raise InputError(
+            f"{kernel.name} asks for {kernel.lds_bytes} static and {call.dynamic_lds_bytes} dynamic bytes of LDS; "
+            f"stay within {target}'s {LDS_BYTES[target]}"
+        )
+
+
+def dispatch_memory(kernel: Kernel, call: KernelCall) -> bytes:
+    """The dispatch packet, followed by the argument segment."""
+    explicit = [argument for argument in kernel.arguments if not argument.kind.startswith("hidden_")]
+    if len(explicit) != len(call.arguments):
+        raise InputError(f"{kernel.name} takes {len(explicit)} arguments, but the call has {len(call.arguments)}")
+    # The compiler may round a load of the last arguments up to the next 64 bytes.
+    segment = bytearray(max((each.offset + each.size for each in kernel.arguments), default=0) // 64 * 64 + 128)
+    for index, (argument, value) in enumerate(zip(explicit, call.arguments, strict=True)):
+        if not isinstance(value, np.generic | np.ndarray) or value.nbytes != argument.size:
+            raise InputError(
+                f"argument {index} of {kernel.name} is {value!r}; pass a numpy value of {argument.size} bytes"
+            )
+        segment[argument.offset : argument.offset + argument.size] = value.tobytes()
+
+    block, dimensions = (call.threads, 1, 1), 3 if call.grid[2] > 1 else 2 if call.grid[1] > 1 else 1
+    hidden = {"hidden_grid_dims": dimensions, "hidden_dynamic_lds_size": call.dynamic_lds_bytes}
+    for axis, count, size in zip("xyz", call.grid, block, strict=True):
+        hidden |= {f"hidden_block_count_{axis}": count, f"hidden_group_size_{axis}": size}
+    for argument in kernel.arguments:
+        if argument.kind in hidden:
+            data = int(hidden[argument.kind]).to_bytes(argument.size, "little")
+            segment[argument.offset : argument.offset + argument.size] = data
+
+    sizes = call.grid[0] * call.threads, *call.grid[1:], kernel.scratch_bytes, kernel.lds_bytes + call.dynamic_lds_bytes
+    return struct.pack("<6H5I", 0, dimensions, *block, 0, *sizes).ljust(_PACKET_BYTES, b"\0") + segment
+
+
+def start_waves(
+    m: Machine, kernel: Kernel, target: str, threads: int, workgroups: Sequence[Sequence[int]], packet: int
+) -> None:
+    """Sets the registers that the kernel descriptor asks for. `packet` is the address of `dispatch_memory`."""
+    m.reset()
+    descriptor, arguments = kernel.descriptor, packet + _PACKET_BYTES
+    user_registers = {
+        "private_segment_buffer": (0, 0, 0, SCRATCH_DESCRIPTOR_FLAG),
+        "dispatch_ptr": (packet & 0xFFFFFFFF, packet >> 32),
+        "queue_ptr": (0, 0),
+        "kernarg_segment_ptr": (arguments & 0xFFFFFFFF, arguments >> 32),
+        "dispatch_id": (0, 0),
+        "flat_scratch_init": (0, 0),
+        "private_segment_size": (kernel.scratch_bytes,),
+    }
+    words = [word for name, values in user_registers.items() if descriptor.get(f"user_sgpr_{name}") for word in values]
+    m.s[:, : len(words)] = words
+
+    # Preloaded arguments come next. They are left out: the kernel's symbol is the entry that loads them itself.
+    register = descriptor.get("user_sgpr_count", len(words) + descriptor.get("user_sgpr_kernarg_preload_length", 0))
+    for axis, ids in zip("xyz", np.repeat(workgroups, m.lds.waves, axis=0).T, strict=True):
+        if descriptor.get(f"system_sgpr_workgroup_id_{axis}", axis == "x"):
+            m.s[:, register] = ids
+            register += 1
+    register += descriptor.get("system_sgpr_workgroup_info", 0)
+    if descriptor.get("system_sgpr_private_segment_wavefront_offset"):
+        m.s[:, register] = 0
+
+    thread = np.tile(np.arange(64 * m.lds.waves).reshape(-1, 64), (len(workgroups), 1))
+    m.v[0] = thread
+    if target == "gfx908":  # Later chips pack the y and z ids, which are 0, into v0.
+        m.v[1 : 1 + descriptor.get("system_vgpr_workitem_id", 0)] = 0
+    m.s64[:, EXEC // 2] = np.packbits(thread < threads, bitorder="little").view(np.uint64)

@@ -1,0 +1,150 @@
+"""Where buffer, global and scratch instructions point. Each kind of address loads and stores [wave, lane] elements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ckgen.devices.emulator.decoder import I64, U32, Decoder
+from ckgen.devices.emulator.fault import Fault
+from ckgen.devices.emulator.machine import SCRATCH_DESCRIPTOR_FLAG, Array, Machine
+from ckgen.devices.emulator.memory import elements
+
+
+class GlobalAddress:
+    """A 64-bit address in each lane, or a scalar base plus a 32-bit offset in each lane."""
+
+    def __init__(self, d: Decoder, vector: int, scalar: int | None) -> None:
+        has_base = scalar is not None and d.text(scalar) != "off"
+        self.base = d.source(scalar, I64) if scalar is not None and has_base else None
+        self.lane_part = d.source(vector, U32 if has_base else I64)
+        self.offset = d.integer("offset")
+
+    def load(self, m: Machine, width: int) -> Array:
+        return m.memory.load(self._addresses(m), width, m.lanes)
+
+    def store(self, m: Machine, values: Array) -> None:
+        m.memory.store(self._addresses(m), values, m.lanes)
+
+    def _addresses(self, m: Machine) -> Any:
+        return self.lane_part(m) + (self.base(m) + self.offset if self.base else self.offset)
+
+
+class ScratchAddress:
+    def __init__(self, d: Decoder, vector: int, scalar: int) -> None:
+        self.parts = [d.source(index, U32) for index in (vector, scalar) if d.text(index) != "off"]
+        self.offset = np.array(d.integer("offset")).astype(U32)
+
+    def load(self, m: Machine, width: int) -> Array:
+        return _load_scratch(m, sum((read(m) for read in self.parts), self.offset), width)
+
+    def store(self, m: Machine, values: Array) -> None:
+        _store_scratch(m, sum((read(m) for read in self.parts), self.offset), values)
+
+
+class BufferAddress:
+    """An offset into a raw buffer. Out of its range, loads give 0 and stores are dropped, dword by dword."""
+
+    def __init__(self, d: Decoder, vector: int) -> None:
+        has_offset = d.text(vector) != "off" and d.flag("offen")
+        self.lane_part = d.source(vector, U32) if has_offset else None
+        if not has_offset and d.text(vector) != "off":
+            raise Fault(f"unknown buffer addressing on {d.name}: only `off` and `offen` are modelled")
+        self.descriptor = d.registers(vector + 1, False, 4)
+        self.scalar_part = d.source(vector + 2, U32)
+        self.has_scalar_part = d.text(vector + 2) != "0"
+        self.offset = d.integer("offset")
+
+    def load(self, m: Machine, width: int) -> Array:
+        if self._is_scratch(m):
+            return _load_scratch(m, self._scratch_offsets(m), width)
+        parts = [m.memory.load(*piece) for piece in self._pieces(m, width)]
+        return parts[0] if len(parts) == 1 else np.stack(parts, axis=2).view(f"V{width}")[:, :, 0]
+
+    def store(self, m: Machine, values: Array) -> None:
+        if self._is_scratch(m):
+            _store_scratch(m, self._scratch_offsets(m), values)
+            return
+        for index, (addresses, width, active) in enumerate(self._pieces(m, values.itemsize)):
+            m.memory.store(addresses, values[:, :, None].view(f"V{width}")[:, :, index], active)
+
+    def _offsets(self, m: Machine) -> Any:
+        if self.lane_part is None:
+            return np.full((m.wave_count, 64), self.offset, U32)
+        return self.lane_part(m) + self.offset if self.offset else self.lane_part(m)
+
+    def _is_scratch(self, m: Machine) -> bool:
+        wave = 0 if m.waves is None else m.waves.argmax()
+        return int(m.s[wave, self.descriptor.first + 3]) == SCRATCH_DESCRIPTOR_FLAG
+
+    def _scratch_offsets(self, m: Machine) -> Any:
+        """The scalar offset counts the bytes of the whole wave."""
+        return self._offsets(m) + (self.scalar_part(m) >> 6)
+
+    def _pieces(self, m: Machine, width: int) -> Iterator[tuple[Array, int, Array | None]]:
+        """Addresses, width and active lanes: of the whole access, or of each dword if a lane straddles the end."""
+        words = m.s[:, self.descriptor.span].astype(I64)
+        base, size = words[:, :1] | words[:, 1:2] << 32, words[:, 2:3]
+        _check_raw(m, words)
+        offsets = self._offsets(m).astype(I64)
+        addresses, room = base + offsets, size - offsets
+        if m.lanes is not None:
+            room *= m.lanes
+        if self.has_scalar_part:
+            scalar = self.scalar_part(m)
+            addresses += scalar
+            if (unclear := (room > 0) & (scalar > 0) & (room - scalar < width)).any():
+                cause = (
+                    "a buffer access is in range only without its scalar offset, which hardware may or may not check"
+                )
+                raise Fault(cause, *divmod(int(unclear.argmax()), 64))
+        whole = room >= width
+        count = np.count_nonzero(whole)
+        if count == whole.size:
+            yield addresses, width, None
+        elif width <= 4 or count == np.count_nonzero(room >= 4):
+            yield addresses, width, whole
+        else:
+            for start in range(0, width, 4):
+                yield addresses + start, 4, room >= start + 4
+
+
+Address = GlobalAddress | ScratchAddress | BufferAddress
+
+
+def _check_raw(m: Machine, words: Array) -> None:
+    """A raw buffer has no stride, swizzle or lane index, and has a data format."""
+    wrong = (words[:, 1] >> 16 | words[:, 3] & SCRATCH_DESCRIPTOR_FLAG != 0) | (words[:, 3] >> 15 & 15 == 0)
+    # Bit 30 alone turns on cache swizzling, which takes the stride's bits and changes no address.
+    if np.count_nonzero(wrong):
+        wrong &= (words[:, 1] >> 30 != 1) | (words[:, 3] >> 15 & 15 == 0)
+        wrong &= True if m.lanes is None else m.lanes.any(axis=1)
+        if wrong.any():
+            wave = int(wrong.argmax())
+            text = " ".join(f"{word:#010x}" for word in words[wave])
+            raise Fault(f"unknown buffer descriptor {text}: only raw buffers are modelled", wave)
+
+
+def _scratch_index(m: Machine, offsets: Any, width: int) -> tuple[Array, Array]:
+    """The active lanes, and where they point in the batch's scratch memory."""
+    size = m.scratch.shape[2]
+    lanes = np.arange(m.wave_count * 64) if m.lanes is None else np.flatnonzero(m.lanes)
+    offsets = np.broadcast_to(offsets, (m.wave_count, 64)).reshape(-1)[lanes].astype(I64)
+    if (outside := offsets > size - width).any():
+        cause = f"scratch access out of bounds: {width} bytes at {offsets[outside][0]}, but a lane has {size} bytes"
+        raise Fault(cause, *divmod(int(lanes[outside][0]), 64))
+    return lanes, lanes * size + offsets
+
+
+def _load_scratch(m: Machine, offsets: Any, width: int) -> Array:
+    lanes, index = _scratch_index(m, offsets, width)
+    values = np.zeros(m.wave_count * 64, f"V{width}")
+    values[lanes] = elements(m.scratch.reshape(-1), width)[index]
+    return values.reshape(-1, 64)
+
+
+def _store_scratch(m: Machine, offsets: Any, values: Array) -> None:
+    lanes, index = _scratch_index(m, offsets, values.itemsize)
+    elements(m.scratch.reshape(-1), values.itemsize)[index] = values.reshape(-1)[lanes]

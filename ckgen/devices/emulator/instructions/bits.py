@@ -1,0 +1,151 @@
+"""Integer and conversion arithmetic that numpy lacks, shared by the scalar and vector units."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ckgen.devices.emulator.decoder import F32, F64, I32, I64, U32, U64, Type
+
+Function = Callable[..., Any]
+
+COMPARISONS: dict[str, Function] = {
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+}
+
+_REVERSED_BYTES = np.array([int(f"{byte:08b}"[::-1], 2) for byte in range(256)], np.uint8)
+
+
+def _width(value: Any) -> int:
+    return int(8 * value.dtype.itemsize)
+
+
+def unsigned(value: Any) -> Any:
+    return value.view(f"u{value.dtype.itemsize}")
+
+
+def shift_left(value: Any, count: Any) -> Any:
+    return value << (count & (_width(value) - 1)).astype(value.dtype, copy=False)
+
+
+def shift_right(value: Any, count: Any) -> Any:
+    """Arithmetic for signed types."""
+    return value >> (count & (_width(value) - 1)).astype(value.dtype, copy=False)
+
+
+def multiply_high(a: Any, b: Any) -> Any:
+    return np.multiply(a, b, dtype=I64 if a.dtype == I32 else U64) >> 32
+
+
+def low24(value: Any) -> Any:
+    """Extended by the type's sign."""
+    return value << 8 >> 8
+
+
+def extract_field(value: Any, start: Any, width: Any) -> Any:
+    """Extended by the type's sign. A width of 0 gives 0, and one past the top takes all that is left."""
+    spare = (_width(value) - np.minimum(width, _width(value))).astype(value.dtype)
+    field = shift_right(value, start) << spare >> spare
+    return field * (width != 0) if value.dtype.kind == "i" else field
+
+
+def field_mask(width: Any, start: Any, dtype: Type) -> Any:
+    return shift_left(shift_left(np.ones((), dtype), width) - 1, start)
+
+
+def reverse_bits(value: Any) -> Any:
+    as_bytes = np.ascontiguousarray(value).view(np.uint8)
+    return _REVERSED_BYTES[as_bytes].view(value.dtype).byteswap()
+
+
+def first_set_bit(value: Any) -> Any:
+    """Counted from the least significant, or -1."""
+    return np.where(value == 0, -1, np.bitwise_count(~value & (value - 1)).astype(I32))
+
+
+def leading_zeros(value: Any) -> Any:
+    """Or -1 for 0."""
+    return first_set_bit(reverse_bits(value))
+
+
+def leading_sign_bits(value: Any) -> Any:
+    """Or -1 if all bits are alike."""
+    return leading_zeros(unsigned(value ^ value >> (_width(value) - 1)))
+
+
+def median(a: Any, b: Any, c: Any) -> Any:
+    return np.fmax(np.fmin(a, b), np.fmin(np.fmax(a, b), c))
+
+
+def permute_bytes(high: Any, low: Any, selector: Any) -> Any:
+    """v_perm_b32. Kernels nearly always use one selector for all lanes, which needs only shifts."""
+    first = int(selector.flat[0])
+    if first & 0xF8F8F8F8 == 0 and not np.count_nonzero(selector != first):
+        moves: dict[tuple[int, int], int] = {}
+        for position in range(4):
+            word, byte = divmod(first >> 8 * position & 7, 4)
+            moves[word, position - byte] = moves.get((word, position - byte), 0) | 0xFF << 8 * position
+        result = None
+        for (word, distance), mask in moves.items():
+            source = high if word else low
+            part = (source << 8 * distance if distance > 0 else source >> -8 * distance if distance else source) & mask
+            result = part if result is None else result | part
+        return result
+    both, result = high.astype(U64) << 32 | low, np.zeros((), U64)
+    for position in range(4):
+        choice = (selector >> 8 * position & 0xFF).astype(U64)
+        picked, sign = both >> 8 * (choice & 7) & 0xFF, (both >> (16 * (choice & 3) + 15) & 1) * 0xFF
+        fixed = (choice > 12).astype(U64) * 0xFF
+        result = result | np.where(choice < 8, picked, np.where(choice < 12, sign, fixed)) << 8 * position
+    return result
+
+
+def truth_table(table: int, a: Any, b: Any, c: Any) -> Any:
+    """v_bitop3: bit 4a + 2b + c of `table` is the result for those input bits."""
+    result = np.zeros((), a.dtype)
+    for row in range(8):
+        if table >> row & 1:
+            result = result | (a if row & 4 else ~a) & (b if row & 2 else ~b) & (c if row & 1 else ~c)
+    return result
+
+
+def saturate(value: Any, dtype: Type) -> Any:
+    limits = np.iinfo(dtype)
+    return np.clip(value, limits.min, limits.max).astype(dtype)
+
+
+def to_integer(value: Any, dtype: Type) -> Any:
+    """Rounds toward zero and saturates; NaN gives 0."""
+    return saturate(np.where(np.isnan(value), 0, value).astype(F64), dtype)
+
+
+def fused_multiply_add(a: Any, b: Any, c: Any) -> Any:
+    """For fp16 and fp32. The product is exact in float64, and rounding the sum to odd keeps the last rounding right."""
+    product, addend = np.multiply(a, b, dtype=F64), c.astype(F64)
+    total = product + addend
+    part = total - product
+    error = (product - (total - part)) + (addend - part)
+    inexact_and_even = (np.abs(error) > 0) & (total.view(U64) & 1 == 0)
+    return np.where(inexact_and_even, np.nextafter(total, np.copysign(np.inf, error)), total)
+
+
+def to_bfloat16(value: Any) -> Any:
+    """The bits, rounded to nearest even."""
+    bits = value.view(U32)
+    return np.where(np.isnan(value), bits >> 16 | 0x40, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+
+
+def to_half_toward_zero(value: Any) -> Any:
+    nearest = value.astype(np.float16)
+    return unsigned(nearest) - (np.abs(nearest.astype(F32)) > np.abs(value))
+
+
+def pack_halves(low: Any, high: Any) -> Any:
+    return unsigned(low).astype(U32) & 0xFFFF | unsigned(high).astype(U32) << 16

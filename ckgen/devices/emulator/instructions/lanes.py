@@ -1,0 +1,82 @@
+"""Instructions that move data between lanes, or between lanes and scalar registers."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from ckgen.devices.emulator.decoder import U32, Builder, Decoder
+from ckgen.devices.emulator.machine import LANE, Machine, Step
+from ckgen.devices.emulator.scoreboard import InFlight
+
+
+def _read_first_lane(d: Decoder) -> Step:
+    write, source = d.scalar_destination(0, U32), d.registers(1, True, 1).first
+
+    def step(m: Machine) -> None:
+        lane = 0 if m.lanes is None else m.lanes.argmax(axis=1)
+        write(m, m.v[source][np.arange(m.wave_count), lane, None])
+
+    return step
+
+
+def _read_lane(d: Decoder) -> Step:
+    write, source, lane = d.scalar_destination(0, U32), d.registers(1, True, 1).first, d.source(2, U32)
+    return lambda m: write(m, m.v[source][np.arange(m.wave_count)[:, None], lane(m) & 63])
+
+
+def _write_lane(d: Decoder) -> Step:
+    """Ignores EXEC, as `v_readlane_b32` does."""
+    first, value, lane = d.registers(0, True, 1).first, d.source(1, U32), d.source(2, U32)
+    return lambda m: m.set_waves(m.v[first], np.where(lane(m) & 63 == LANE, value(m), m.v[first]))
+
+
+def _swap(d: Decoder) -> Step:
+    first, second = d.registers(0, True, 1).first, d.registers(1, True, 1).first
+
+    def step(m: Machine) -> None:
+        old = m.v[first].copy()
+        m.set_lanes(m.v[first], m.v[second])
+        m.set_lanes(m.v[second], old)
+
+    return step
+
+
+def _swap_rows(row: int, d: Decoder) -> Step:
+    """Swaps the odd rows of the first register with the even rows of the second."""
+    d.require_target("gfx950")
+    first, second = d.registers(0, True, 1).first, d.registers(1, True, 1).first
+    odd, partner = LANE & row != 0, LANE ^ row
+
+    def step(m: Machine) -> None:
+        a, b = m.v[first], m.v[second]
+        new_a, new_b = np.where(odd, b[:, partner], a), np.where(odd, b, a[:, partner])
+        m.set_lanes(a, new_a)
+        m.set_lanes(b, new_b)
+
+    return step
+
+
+def _pull_from_lane(d: Decoder) -> Step:
+    """ds_bpermute_b32 goes through the LDS crossbar, but touches no memory. Idle lanes give 0."""
+    result, address, data = d.registers(0, True, 1, loaded=True), d.source(1, U32), d.registers(2, True, 1).first
+    offset, entry = d.integer("offset"), InFlight(d.instruction, result.bits)
+
+    def step(m: Machine) -> None:
+        values = m.v[data] if m.lanes is None else m.v[data] * m.lanes
+        m.set_lanes(m.v[result.first], np.take_along_axis(values, (address(m) + offset) >> 2 & 63, axis=1))
+        m.scoreboard.issue(m.scoreboard.lds, entry)
+
+    return step
+
+
+BUILDERS: dict[str, Builder] = {
+    "v_readfirstlane_b32": _read_first_lane,
+    "v_readlane_b32": _read_lane,
+    "v_writelane_b32": _write_lane,
+    "v_swap_b32": _swap,
+    "v_permlane16_swap_b32": partial(_swap_rows, 16),
+    "v_permlane32_swap_b32": partial(_swap_rows, 32),
+    "ds_bpermute_b32": _pull_from_lane,
+}

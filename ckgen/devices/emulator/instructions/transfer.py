@@ -1,0 +1,35 @@
+"""How the bytes of a load or store sit in registers, for LDS and global memory alike."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ckgen.devices.emulator.decoder import Registers
+from ckgen.devices.emulator.machine import Array, Machine
+
+
+@dataclass(frozen=True)
+class Transfer:
+    width: int
+    """Bytes a lane."""
+    signed: bool = False
+    half: int | None = None
+    """The half of the register that a d16 form uses."""
+
+    @property
+    def registers(self) -> int:
+        return max(self.width // 4, 1)
+
+    def to_registers(self, m: Machine, destination: Registers, values: Array) -> None:
+        """`values` is [register, wave, lane], unsigned and no wider than the access."""
+        registers = m.v[destination.span]
+        if self.signed:
+            values = values.view(f"i{self.width}")
+        if self.half is not None:
+            shift = 16 * self.half
+            values = values.astype("u2").astype("u4") << shift | registers & (0xFFFF0000 >> shift)
+        m.set_lanes(registers, values)
+
+    def from_registers(self, m: Machine, source: Registers) -> Array:
+        values = m.v[source.span] >> 16 if self.half else m.v[source.span]
+        return values.astype(f"u{min(self.width, 4)}", copy=False)

@@ -1,0 +1,68 @@
+"""A parsed listing: all that the emulator knows about a binary, whichever tool printed it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Instruction:
+    mnemonic: str
+    operands: tuple[str, ...]
+    modifiers: tuple[str, ...]
+    """As printed: `offen`, `offset:16`, `vmcnt(0)`."""
+    line: int
+    """In the listing, from 1."""
+    source: str = ""
+    """`file:line` in the kernel's own body, if the listing has a line table."""
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.mnemonic, ", ".join(self.operands), *self.modifiers)))
+
+    @property
+    def location(self) -> str:
+        return f"{self.source}, listing line {self.line}" if self.source else f"listing line {self.line}"
+
+    def describe(self) -> str:
+        return f"`{self}` ({self.location})"
+
+
+@dataclass(frozen=True)
+class Argument:
+    offset: int
+    size: int
+    kind: str
+    """The metadata's `.value_kind`. The runtime supplies those that start with `hidden_`."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    instructions: tuple[Instruction, ...] = field(repr=False)
+    labels: Mapping[str, int] = field(repr=False)
+    """The index of the instruction that follows each label."""
+    arguments: tuple[Argument, ...] = field(repr=False)
+    descriptor: Mapping[str, int] = field(repr=False)
+    """The `.amdhsa_` directives without that prefix: `group_segment_fixed_size`, `user_sgpr_count`."""
+    metadata: Mapping[str, int] = field(repr=False)
+    """The integer fields of the metadata without their dot: `vgpr_count`, `vgpr_spill_count`."""
+
+    @property
+    def lds_bytes(self) -> int:
+        """Static LDS only."""
+        return self.descriptor.get("group_segment_fixed_size", 0)
+
+    @property
+    def scratch_bytes(self) -> int:
+        """For each lane."""
+        return self.descriptor.get("private_segment_fixed_size", 0)
+
+
+@dataclass(frozen=True)
+class Listing:
+    kernels: Mapping[str, Kernel]
+    constants: bytes = field(default=b"", repr=False)
+    """Read-only data, such as the tables that the compiler makes of a `switch`."""
+    symbols: Mapping[str, int] = field(default_factory=dict)
+    """Offsets into `constants`."""

@@ -1,0 +1,216 @@
+"""Global memory: allocations far apart in one address space, held whole or page by page."""
+
+from __future__ import annotations
+
+from bisect import bisect_right, insort
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ckgen.devices.emulator.fault import Fault
+from ckgen.errors import InputError
+
+Bytes = NDArray[np.uint8]
+Generator = Callable[[int, int], Bytes]
+
+PAGE_BYTES = 4096
+CLEAN_PAGE_LIMIT = (128 << 20) // PAGE_BYTES
+UNWRITTEN_BYTE = 0xFF  # NaN in every float type
+
+_GAP = 1 << 34  # No wrong 32-bit offset reaches a neighbour.
+_ADDRESS_LIMIT = 1 << 47
+_LEAD = 1024  # Allocations start this far below a multiple of 4 GiB, so a lost carry shows in small tests.
+
+
+def elements(data: Bytes, width: int) -> NDArray[Any]:
+    """A view whose element i is the `width` bytes from byte i on: it gathers at any alignment."""
+    return np.ndarray((len(data) - width + 1,), f"V{width}", data, strides=(1,))
+
+
+class DenseAllocation:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.data = np.full(size, UNWRITTEN_BYTE, np.uint8)
+
+    def gather(self, offsets: NDArray[Any], width: int) -> NDArray[Any]:
+        return elements(self.data, width)[offsets]
+
+    def scatter(self, offsets: NDArray[Any], values: NDArray[Any]) -> None:
+        elements(self.data, values.itemsize)[offsets] = values
+
+    def read(self, offset: int, size: int) -> Bytes:
+        return self.data[offset : offset + size].copy()
+
+    def write(self, offset: int, data: Bytes) -> None:
+        self.data[offset : offset + len(data)] = data
+
+    def fill(self, offset: int, size: int, byte: int) -> None:
+        self.data[offset : offset + size] = byte
+
+
+class LazyAllocation:
+    """Pages are generated when touched. Written ones are kept; of the others, only the most recently used."""
+
+    def __init__(self, size: int, generate: Generator) -> None:
+        self.size = size
+        self.generate = generate
+        self.clean: OrderedDict[int, Bytes] = OrderedDict()
+        self.written: dict[int, Bytes] = {}
+
+    def gather(self, offsets: NDArray[Any], width: int) -> NDArray[Any]:
+        _, data, local = self._window(offsets, width)
+        return elements(data, width)[local]
+
+    def scatter(self, offsets: NDArray[Any], values: NDArray[Any]) -> None:
+        numbers, data, local = self._window(offsets, values.itemsize)
+        elements(data, values.itemsize)[local] = values
+        for number, page in zip(numbers, data.reshape(-1, PAGE_BYTES), strict=True):
+            self._writable(number)[:] = page
+
+    def read(self, offset: int, size: int) -> Bytes:
+        data = np.empty(size, np.uint8)
+        for number, in_page, in_data in _pieces(offset, size):
+            data[in_data] = self._page(number)[in_page]
+        return data
+
+    def write(self, offset: int, data: Bytes) -> None:
+        for number, in_page, in_data in _pieces(offset, len(data)):
+            self._writable(number)[in_page] = data[in_data]
+
+    def fill(self, offset: int, size: int, byte: int) -> None:
+        if size < self.size:
+            self.write(offset, np.broadcast_to(np.uint8(byte), size))
+            return
+        self.generate = lambda _, count: np.full(count, byte, np.uint8)
+        self.clean.clear()
+        self.written.clear()
+
+    def written_ranges(self) -> list[tuple[int, int]]:
+        ranges: list[tuple[int, int]] = []
+        for number in sorted(self.written):
+            start = ranges.pop()[0] if number - 1 in self.written else number * PAGE_BYTES
+            ranges.append((start, min((number + 1) * PAGE_BYTES, self.size) - start))
+        return ranges
+
+    def _window(self, offsets: NDArray[Any], width: int) -> tuple[list[int], Bytes, NDArray[Any]]:
+        """The touched pages joined in order, so that an element may straddle two, and the offsets into them."""
+        first = offsets // PAGE_BYTES
+        numbers = np.union1d(first, (offsets + width - 1) // PAGE_BYTES)
+        data = np.concatenate([self._page(number) for number in numbers.tolist()])
+        return numbers.tolist(), data, np.searchsorted(numbers, first) * PAGE_BYTES + offsets % PAGE_BYTES
+
+    def _writable(self, number: int) -> Bytes:
+        page = self.written[number] = self._page(number)
+        self.clean.pop(number, None)
+        return page
+
+    def _page(self, number: int) -> Bytes:
+        if number in self.written:
+            return self.written[number]
+        if number in self.clean:
+            self.clean.move_to_end(number)
+            return self.clean[number]
+        offset = number * PAGE_BYTES
+        size = min(PAGE_BYTES, self.size - offset)
+        data = np.asarray(self.generate(offset, size))
+        if data.dtype != np.uint8 or data.shape != (size,):
+            raise InputError(f"generate({offset}, {size}) gave {data.dtype}{list(data.shape)}; return uint8[{size}]")
+        page = self.clean[number] = np.zeros(PAGE_BYTES, np.uint8)
+        page[:size] = data
+        if len(self.clean) > CLEAN_PAGE_LIMIT:
+            self.clean.popitem(last=False)
+        return page
+
+
+def _pieces(offset: int, size: int) -> Iterator[tuple[int, slice, slice]]:
+    """Each page of a range, with the part that it covers of the page and of the range."""
+    position = offset
+    while position < offset + size:
+        number, start = divmod(position, PAGE_BYTES)
+        count = min(PAGE_BYTES - start, offset + size - position)
+        yield number, slice(start, start + count), slice(position - offset, position - offset + count)
+        position += count
+
+
+Allocation = DenseAllocation | LazyAllocation
+
+
+class Memory:
+    def __init__(self) -> None:
+        self._allocations: dict[int, Allocation] = {}
+        self._starts: list[int] = []
+        self._cursor = _GAP
+
+    def add(self, allocation: Allocation) -> int:
+        """Freed addresses come back only after all others were used, so a stale pointer faults."""
+        span = -(-allocation.size // _GAP) * _GAP + _GAP
+        for _ in range(_ADDRESS_LIMIT // _GAP):
+            if self._cursor + span > _ADDRESS_LIMIT:
+                self._cursor = _GAP
+            address = self._cursor - _LEAD
+            before = bisect_right(self._starts, address + span - 1)
+            if not before or self._end(self._starts[before - 1]) + _GAP <= address:
+                self._cursor += span
+                self._allocations[address] = allocation
+                insort(self._starts, address)
+                return address
+            self._cursor += _GAP
+        raise InputError(f"no addresses are left for {allocation.size} bytes; free some of {len(self._starts)} buffers")
+
+    def remove(self, address: int) -> None:
+        if self._allocations.pop(address, None) is None:
+            raise InputError(f"cannot free {address:#x}: pass an address that `allocate` returned, once")
+        self._starts.remove(address)
+
+    def find(self, address: int, size: int) -> tuple[Allocation, int] | None:
+        """The allocation that holds the whole range, and the range's offset in it."""
+        index = bisect_right(self._starts, address)
+        if not index or address + size > self._end(start := self._starts[index - 1]):
+            return None
+        return self._allocations[start], address - start
+
+    def describe_miss(self, address: int, size: int) -> str:
+        text = f"{size} bytes at {address:#x}"
+        if not self._starts:
+            return text
+        nearest = min(self._starts, key=lambda start: max(start - address, address - self._end(start)))
+        return f"{text}, which is byte {address - nearest} of the nearest, of {self._allocations[nearest].size} bytes"
+
+    def load(self, addresses: NDArray[Any], width: int, active: NDArray[Any] | None) -> NDArray[Any]:
+        """One `width`-byte element for each of `addresses` [wave, lane]; zeros where a lane is not active."""
+        values = np.zeros(addresses.size, f"V{width}")
+        for allocation, lanes, offsets in self._split(addresses, width, active):
+            values[lanes] = allocation.gather(offsets, width)
+        return values.reshape(addresses.shape)
+
+    def store(self, addresses: NDArray[Any], values: NDArray[Any], active: NDArray[Any] | None) -> None:
+        for allocation, lanes, offsets in self._split(addresses, values.itemsize, active):
+            allocation.scatter(offsets, values.reshape(-1)[lanes])
+
+    def _split(
+        self, addresses: NDArray[Any], width: int, active: NDArray[Any] | None
+    ) -> Iterator[tuple[Allocation, Any, NDArray[Any]]]:
+        """The active lanes by allocation; nearly always there is just one."""
+        lanes: Any = slice(None) if active is None else np.flatnonzero(active)
+        remaining = addresses.reshape(-1)[lanes]
+        while remaining.size:
+            lowest = int(remaining.min())
+            if (found := self.find(lowest, width)) is None:
+                wave, lane = divmod(int(np.arange(addresses.size)[lanes][remaining.argmin()]), addresses.shape[1])
+                cause = f"access outside any allocation: {self.describe_miss(lowest, width)}"
+                raise Fault(cause, wave, lane if addresses.shape[1] > 1 else None)
+            allocation, offset = found
+            offsets = remaining - (lowest - offset)
+            if offsets.max() <= allocation.size - width:
+                yield allocation, lanes, offsets
+                return
+            inside = offsets <= allocation.size - width
+            lanes = np.arange(addresses.size)[lanes]
+            yield allocation, lanes[inside], offsets[inside]
+            lanes, remaining = lanes[~inside], remaining[~inside]
+
+    def _end(self, start: int) -> int:
+        return start + self._allocations[start].size

@@ -1,0 +1,153 @@
+"""Reads the assembly text that LLVM prints for AMD GPUs."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from ckgen.devices.emulator.listing import Argument, Instruction, Kernel, Listing
+
+_LABEL = re.compile(r"([\w.$]+):")
+_SOURCE = re.compile(r"([^\s/\\]+:[1-9]\d*)(?::\d+)?[\s\]]*$")
+_METADATA_FIELD = re.compile(r"( *)(- )?\.(\w+):\s*(.*)")
+_OPERAND_SEPARATOR = re.compile(r",\s+(?![^\[(]*[\])])")
+_INTEGER_BYTES = {".byte": 1, ".short": 2, ".long": 4, ".quad": 8}
+_COUNTERS = ("vmcnt(", "lgkmcnt(", "expcnt(")
+
+
+def parse_listing(assembly: str) -> Listing:
+    """Any text parses; what is not a kernel is left out, and unknown instructions are kept as they stand."""
+    parser = _Parser()
+    lines = enumerate(assembly.splitlines(), start=1)
+    for number, line in lines:
+        parser.read_line(number, line.strip(), lines)
+    return parser.listing()
+
+
+@lru_cache(maxsize=1 << 14)
+def split_instruction(text: str) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
+    """Mnemonic, operands and modifiers. Commas separate operands, and blanks separate modifiers."""
+    mnemonic, *rest = text.split(None, 1)
+    if not rest:
+        return mnemonic, (), ()
+    if rest[0].startswith(_COUNTERS):
+        return mnemonic, (), tuple(rest[0].replace("&", " ").split())
+    *operands, tail = _OPERAND_SEPARATOR.split(rest[0])
+    last, *modifiers = tail.split()
+    return mnemonic, (*operands, last), tuple(modifiers)
+
+
+class _Parser:
+    def __init__(self) -> None:
+        self.section = ".text"
+        self.files: dict[str, str] = {}
+        self.source = ""
+        self.functions: dict[str, tuple[list[Instruction], dict[str, int]]] = {}
+        self.instructions: list[Instruction] = []
+        self.labels: dict[str, int] = {}
+        self.declared_functions: set[str] = set()
+        self.descriptors: dict[str, dict[str, int]] = {}
+        self.metadata: dict[str, tuple[dict[str, int], tuple[Argument, ...]]] = {}
+        self.constants = bytearray()
+        self.symbols: dict[str, int] = {}
+
+    def listing(self) -> Listing:
+        kernels = {}
+        for name, descriptor in self.descriptors.items():
+            instructions, labels = self.functions.get(name, ([], {}))
+            metadata, arguments = self.metadata.get(name, ({}, ()))
+            kernels[name] = Kernel(name, tuple(instructions), labels, arguments, descriptor, metadata)
+        return Listing(kernels, bytes(self.constants), self.symbols)
+
+    def read_line(self, number: int, line: str, rest: Iterator[tuple[int, str]]) -> None:
+        text, _, comment = line.partition(";")
+        text = text.rstrip()
+        if not text:
+            return
+        if label := _LABEL.fullmatch(text):
+            self._label(label[1])
+        elif text[0] == ".":
+            name, *value = text.split(None, 1)
+            self._directive(name, "".join(value), comment, rest)
+        elif self.section.startswith(".text"):
+            self.instructions.append(Instruction(*split_instruction(text), number, self.source))
+
+    def _label(self, name: str) -> None:
+        if self.section.startswith(".rodata"):
+            self.symbols[name] = len(self.constants)
+        elif name in self.declared_functions:
+            self.instructions, self.labels = self.functions[name] = [], {}
+            self.source = ""
+        elif self.section.startswith(".text"):
+            self.labels[name] = len(self.instructions)
+
+    def _directive(self, name: str, value: str, comment: str, rest: Iterator[tuple[int, str]]) -> None:
+        if name == ".loc":
+            # The comment ends with the outermost call, which says more than a line of an inlined wrapper.
+            file, line = value.split()[:2]
+            if outermost := _SOURCE.search(comment):
+                self.source = outermost[1]
+            elif line != "0":
+                self.source = f"{self.files.get(file, 'source')}:{line}"
+        elif name == ".file" and (paths := re.findall(r'"([^"]*)"', value)):
+            self.files[value.split()[0]] = paths[:2][-1].rpartition("/")[2]
+        elif name in (".text", ".data", ".bss"):
+            self.section = name
+        elif name == ".section":
+            self.section = value.lstrip('"')
+        elif name == ".type" and value.endswith("@function"):
+            self.declared_functions.add(value.partition(",")[0])
+        elif name == ".amdhsa_kernel":
+            self.descriptors[value] = _read_descriptor(_until(".end_amdhsa_kernel", rest))
+        elif name == ".amdgpu_metadata":
+            self.metadata |= _read_metadata(_until(".end_amdgpu_metadata", rest))
+        elif self.section.startswith(".rodata"):
+            self._data(name, f"{value};{comment}" if name.startswith(".asci") else value)
+
+    def _data(self, name: str, value: str) -> None:
+        if size := _INTEGER_BYTES.get(name):
+            for item in value.split(","):
+                self.constants += (int(item, 0) % (1 << 8 * size)).to_bytes(size, "little")
+        elif name in (".zero", ".space"):
+            count, _, byte = value.partition(",")
+            self.constants += bytes([int(byte or "0", 0)]) * int(count, 0)
+        elif name == ".p2align":
+            self.constants += bytes(-len(self.constants) % (1 << int(value.partition(",")[0])))
+        elif name in (".ascii", ".asciz") and (quoted := re.match(r'"((?:\\.|[^"\\])*)"', value)):
+            self.constants += codecs.decode(quoted[1], "unicode_escape").encode("latin-1") + bytes(name == ".asciz")
+
+
+def _until(end: str, lines: Iterator[tuple[int, str]]) -> Iterator[str]:
+    for _, line in lines:
+        if line.strip() == end:
+            return
+        yield line
+
+
+def _read_descriptor(lines: Iterator[str]) -> dict[str, int]:
+    fields = (re.fullmatch(r"\s*\.amdhsa_(\w+)\s+(\d+)\s*(;.*)?", line) for line in lines)
+    return {field[1]: int(field[2]) for field in fields if field}
+
+
+def _read_metadata(lines: Iterator[str]) -> dict[str, tuple[dict[str, int], tuple[Argument, ...]]]:
+    """LLVM's YAML is regular enough to read by indentation: kernels are the outer list, arguments the inner."""
+    kernels: list[tuple[dict[str, str], list[dict[str, str]]]] = []
+    for line in lines:
+        if not (field := _METADATA_FIELD.fullmatch(line)):
+            continue
+        indent, starts_item, key, value = field.groups()
+        of_kernel = len(indent) + len(starts_item or "") <= 4
+        if starts_item and of_kernel:
+            kernels.append(({}, []))
+        elif starts_item:
+            kernels[-1][1].append({})
+        (kernels[-1][0] if of_kernel else kernels[-1][1][-1])[key] = value.strip("'\" ")
+    return {
+        fields["symbol"].removesuffix(".kd"): (
+            {key: int(value) for key, value in fields.items() if value.isdigit()},
+            tuple(Argument(int(each["offset"]), int(each["size"]), each["value_kind"]) for each in arguments),
+        )
+        for fields, arguments in kernels
+    }

@@ -1,0 +1,154 @@
+"""Runs a batch of workgroups to its end.
+
+Waves at the same instruction form a cohort and run in lock step. A branch on which they disagree splits the cohort.
+The cohort furthest behind runs first, so the parts meet again where the paths join.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ckgen.devices.emulator.decoder import register_name
+from ckgen.devices.emulator.fault import Fault
+from ckgen.devices.emulator.listing import Instruction
+from ckgen.devices.emulator.machine import Array, Machine
+from ckgen.devices.emulator.program import BRANCH_CONDITIONS, Block, Program
+from ckgen.devices.emulator.scoreboard import Scoreboard
+from ckgen.errors import KernelFault
+
+_FIRST_PROGRESS_CHECK = 1 << 12
+
+
+@dataclass
+class Cohort:
+    position: int
+    waves: Array
+    scoreboard: Scoreboard
+    executed: int = 0
+    """Instructions, by the wave that has run the most."""
+
+
+class Scheduler:
+    def __init__(self, program: Program, machine: Machine, workgroups: Sequence[Sequence[int]], limit: int) -> None:
+        self.program, self.machine, self.workgroups, self.limit = program, machine, workgroups, limit
+        self.wave_instructions = 0
+        self._alive = np.ones(machine.wave_count, bool)
+        self._ready = {0: Cohort(0, self._alive.copy(), Scoreboard())}
+        self._at_barrier: list[Cohort] = []
+        self._next_check = _FIRST_PROGRESS_CHECK
+        self._watched: tuple[int, tuple[object, ...]] | None = None
+
+    def run(self) -> None:
+        while self._ready or self._at_barrier:
+            if self._ready:
+                self._advance(self._ready.pop(min(self._ready)))
+                continue
+            # Every wave that has not ended waits, so every barrier is complete.
+            waiting, self._at_barrier = self._at_barrier, []
+            self._pass_barrier(waiting, self._alive)
+            for cohort in waiting:
+                self._enqueue(cohort)
+
+    def _advance(self, cohort: Cohort) -> None:
+        """Until it ends, splits, must wait for others, or overtakes one."""
+        m, count = self.machine, int(np.count_nonzero(cohort.waves))
+        m.run_only(None if count == m.wave_count else cohort.waves)
+        m.scoreboard = cohort.scoreboard
+        next_cohort = min(self._ready, default=None)
+        has_whole_workgroups = not (
+            self._workgroups(cohort.waves) & self._workgroups(self._alive & ~cohort.waves)
+        ).any()
+        while next_cohort is None or cohort.position < next_cohort:
+            block = self.program.block(cohort.position)
+            self._execute(block)
+            self.wave_instructions += count * len(block.steps)
+            cohort.executed += len(block.steps)
+            cohort.position = block.end
+            if block.control == "s_endpgm":
+                self._alive &= ~cohort.waves
+                return
+            if block.control == "s_barrier":
+                if not has_whole_workgroups:
+                    self._at_barrier.append(cohort)
+                    return
+                self._pass_barrier([cohort], cohort.waves)
+            elif block.control:
+                taken = cohort.waves
+                if block.control != "s_branch":
+                    taken = taken & BRANCH_CONDITIONS[block.control](m)
+                takers = np.count_nonzero(taken)
+                if takers and block.target < block.end:
+                    self._check_progress(cohort, block)
+                if takers == count:
+                    cohort.position = block.target
+                elif takers:
+                    self._enqueue(Cohort(block.target, taken, cohort.scoreboard.joined(Scoreboard()), cohort.executed))
+                    cohort.waves = cohort.waves & ~taken
+                    break
+        self._enqueue(cohort)
+
+    def _execute(self, block: Block) -> None:
+        m, scoreboard = self.machine, self.machine.scoreboard
+        for instruction, uses, step in block.steps:
+            try:
+                if uses & scoreboard.loading:
+                    raise _early_use(uses, scoreboard)
+                step(m)
+            except Fault as fault:
+                raise self._report(fault, instruction) from None
+
+    def _enqueue(self, cohort: Cohort) -> None:
+        if other := self._ready.get(cohort.position):
+            scoreboard, executed = cohort.scoreboard.joined(other.scoreboard), max(cohort.executed, other.executed)
+            cohort = Cohort(cohort.position, cohort.waves | other.waves, scoreboard, executed)
+        self._ready[cohort.position] = cohort
+
+    def _workgroups(self, waves: Array) -> Array:
+        """Which have any of these waves."""
+        return np.asarray(waves.reshape(len(self.workgroups), -1).any(axis=1))
+
+    def _pass_barrier(self, cohorts: list[Cohort], waves: Array) -> None:
+        everyone = len(cohorts) == 1 and waves.all()
+        in_flight = [
+            (entry.footprint, None if everyone else cohort.waves)
+            for cohort in cohorts
+            for entry in cohort.scoreboard.entries()
+            if entry.footprint
+        ]
+        self.machine.lds.barrier(None if everyone else self._workgroups(waves), in_flight)
+
+    def _check_progress(self, cohort: Cohort, block: Block) -> None:
+        """At a backward branch. Now and then, looks whether one trip round the loop changes anything."""
+        cause = None
+        if cohort.executed > self.limit:
+            cause = (
+                f"a wave ran over {self.limit} instructions (if it should, raise the emulator's `instruction_limit`)"
+            )
+        elif self._watched is not None and self._watched[0] == block.end:
+            if self._watched[1] == self.machine.snapshot():
+                cause = "this loop repeats with no register or memory changed"
+            self._watched = None
+        elif cohort.executed >= self._next_check:
+            self._watched = block.end, self.machine.snapshot()
+            self._next_check = 2 * cohort.executed
+        if cause:
+            raise self._report(Fault(f"the kernel never ends: {cause}"), block.steps[-1][0])
+
+    def _report(self, fault: Fault, instruction: Instruction) -> KernelFault:
+        m = self.machine
+        wave = fault.wave if fault.wave is not None else 0 if m.waves is None else int(m.waves.argmax())
+        workgroup, wave = divmod(wave, m.lds.waves)
+        lane = "" if fault.lane is None else f", lane {fault.lane}"
+        return KernelFault(
+            f"{fault.cause}; at {instruction.describe()} in kernel {self.program.kernel.name}, "
+            f"workgroup {tuple(self.workgroups[workgroup])}, wave {wave}{lane}"
+        )
+
+
+def _early_use(uses: int, scoreboard: Scoreboard) -> Fault:
+    load = next(entry for entry in scoreboard.entries() if entry.registers & uses)
+    name = register_name((load.registers & uses).bit_length() - 1)
+    return Fault(f"{name} is used before its s_waitcnt: {load.instruction.describe()} is still loading it")
