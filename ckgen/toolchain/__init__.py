@@ -36,6 +36,10 @@ def find_compiler(target: str, name: str | None = None) -> Compiler:
         raise InputError(f"target {target} is unknown; use one of {', '.join(AMD_TARGETS + NVIDIA_TARGETS)}")
     if name == "nvrtc":
         raise InputError(f"nvrtc cannot compile for {target}; use bundled, hiprtc or the path of a clang or hipcc")
+    if name == "hiprtc":
+        from ckgen.toolchain.hiprtc import Hiprtc
+
+        return Hiprtc()
     from ckgen.toolchain.clang import Clang
 
     return Clang.bundled() if name in (None, "bundled") else Clang.installed(str(name))

@@ -29,6 +29,10 @@ def cache_directory() -> Path:
     return platformdirs.user_cache_path("ckgen")
 
 
+def is_writable() -> bool:
+    return _write(cache_directory() / "kernels" / ".writable", b"")
+
+
 def compile_cached(compiler: Compiler, source: str, target: str) -> Binary:
     key = hashlib.sha256(repr((_FORMAT, compiler.version, compiler.flags(target), target, source)).encode())
     stem = cache_directory() / "kernels" / f"{target}_{key.hexdigest()[:24]}"

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import importlib.util
+import re
 import shutil
-import subprocess
 import tempfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ckgen.errors import CompileError, UnavailableError
+from ckgen.errors import UnavailableError
 from ckgen.toolchain.binary import LANGUAGE_FLAGS, SOURCE_NAME
+from ckgen.toolchain.programs import run_program
 
 CODE_OBJECT_FLAG = "-mcode-object-version=5"
 """The newest that every ROCm 6 loads."""
@@ -41,13 +42,17 @@ class Clang:
             raise UnavailableError(
                 f"compiler {name} is not a program on this machine; use bundled, hiprtc or the path of a clang or hipcc"
             )
+        about = _about((clang,))
+        # hipcc rewrites its arguments, and asks for a GPU even to assemble. So call the clang behind it.
+        if Path(clang).name.startswith("hipcc") and (folder := re.search(r"^InstalledDir: (.+)$", about, re.MULTILINE)):
+            clang = shutil.which("clang", path=folder[1]) or clang
         command = (str(Path(clang).absolute()),)
-        lld = shutil.which(_run((*command, "-print-prog-name=ld.lld")).strip())
+        lld = shutil.which(run_program((*command, "-print-prog-name=ld.lld")).strip())
         return Clang(command, (lld,) if lld else Clang.bundled().lld)
 
     @cached_property
     def version(self) -> str:
-        return next((line for line in _run((*self.clang, "--version")).splitlines() if "clang version" in line), "")
+        return next(line for line in _about(self.clang).splitlines() if "clang version" in line)
 
     def flags(self, target: str) -> tuple[str, ...]:
         return (
@@ -62,19 +67,16 @@ class Clang:
             folder = Path(name)
             (folder / SOURCE_NAME).write_text(source, encoding="utf-8")
             assemble = ("-x", "assembler", "-target", "amdgcn-amd-amdhsa", f"-mcpu={target}", CODE_OBJECT_FLAG)
-            _run((*self.clang, *self.flags(target), "-S", SOURCE_NAME, "-o", "kernel.s"), folder)
-            _run((*self.clang, *assemble, "-c", "kernel.s", "-o", "kernel.o"), folder)
-            _run((*self.lld, "-shared", "--no-undefined", "--threads=1", "kernel.o", "-o", "kernel.hsaco"), folder)
+            run_program((*self.clang, *self.flags(target), "-S", SOURCE_NAME, "-o", "kernel.s"), folder)
+            run_program((*self.clang, *assemble, "-c", "kernel.s", "-o", "kernel.o"), folder)
+            run_program(
+                (*self.lld, "-shared", "--no-undefined", "--threads=1", "kernel.o", "-o", "kernel.hsaco"), folder
+            )
             return (folder / "kernel.hsaco").read_bytes(), (folder / "kernel.s").read_text(encoding="utf-8")
 
 
-def _run(command: tuple[str, ...], folder: Path | None = None) -> str:
-    try:
-        done = subprocess.run(
-            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace"
-        )
-    except OSError as error:
-        raise UnavailableError(f"{command[0]} cannot be run ({error.strerror}); choose another compiler") from None
-    if done.returncode:
-        raise CompileError(f"{Path(command[0]).name} failed with status {done.returncode}:\n{done.stderr.strip()}")
-    return done.stdout
+def _about(command: tuple[str, ...]) -> str:
+    about = run_program((*command, "--version"), failure=UnavailableError)
+    if "clang version" not in about:
+        raise UnavailableError(f"{command[0]} is not a clang; use bundled, hiprtc or the path of a clang or hipcc")
+    return about

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ckgen.errors import InputError, UnavailableError
 
 _AMDGPU = 224
+_LOADED = 2
 _NOTE_SECTION = 7
 _METADATA_NOTE = 32
 
@@ -35,9 +36,17 @@ class CodeObject:
         if code[:5] != b"\x7fELF\x02" or int.from_bytes(code[18:20], "little") != _AMDGPU:
             raise InputError(f"a file that starts with {code[:8]!r} is no AMD code object; pass an unbundled .hsaco")
         try:
-            self.metadata: dict[str, Any] = _metadata(code)
+            self._code, self._sections = code, _sections(code)
+            self.metadata: dict[str, Any] = _metadata(code, self._sections)
         except (struct.error, ValueError) as error:
             raise InputError(f"the code object is damaged ({error}); compile it again") from None
+
+    def read(self, address: int, size: int) -> bytes:
+        """The bytes that are loaded at this address."""
+        for section in self._sections:
+            if section.flags & _LOADED and 0 <= (start := address - section.address) <= section.size - size:
+                return self._code[section.offset + start : section.offset + start + size]
+        raise InputError(f"the code object has nothing at address {address:#x}; compile it again")
 
     @property
     def target(self) -> str:
@@ -59,14 +68,17 @@ class CodeObject:
         ]
 
 
-def _metadata(code: bytes) -> Any:
+def _sections(code: bytes) -> list[_Section]:
+    table, entry_size, count = struct.unpack_from("<Q10xHH", code, 40)
+    return [_Section(*struct.unpack_from("<IIQQQQ", code, table + index * entry_size)) for index in range(count)]
+
+
+def _metadata(code: bytes, sections: list[_Section]) -> Any:
     try:
         import msgpack
     except ImportError:
         raise UnavailableError("reading an AMD code object needs msgpack; run `pip install msgpack`") from None
-    table, entry_size, count = struct.unpack_from("<Q10xHH", code, 40)
-    for index in range(count):
-        section = _Section(*struct.unpack_from("<IIQQQQ", code, table + index * entry_size))
+    for section in sections:
         position = section.offset
         while section.kind == _NOTE_SECTION and position < section.offset + section.size:
             name_size, size, kind = struct.unpack_from("<III", code, position)

@@ -38,7 +38,8 @@ template <class Load> __device__ void fetch(float* out, int n, Load load) {
 
 extern "C" __global__ void tiled(float* out, int n, const __grid_constant__ Map map, int x, int y) {
   fetch(out, n, [&](unsigned box, unsigned barrier) {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];"
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                 "[%0], [%1, {%3, %4}], [%2];"
                  ::"r"(box), "l"(&map), "r"(barrier), "r"(x), "r"(y) : "memory");
   });
 }
