@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
 import numpy as np
 
 from ckgen.checking.arrays import Floats
 from ckgen.checking.contraction import Contraction
-from ckgen.dtypes import FP32, DType
+from ckgen.dtypes import FP16, FP32, DType
 
 FP32_ROUNDOFF = 2.0**-24
 LEAST_FACTOR = 16
@@ -32,7 +31,8 @@ def accumulation_factor(problem: Contraction) -> float:
 def ulp(values: Floats, dtype: DType) -> Floats:
     """The distance between neighbouring numbers of `dtype` at each value."""
     power_below = (values.view(np.uint64) & np.uint64(0x7FF << 52)).view(np.float64)
-    return np.maximum(power_below, float(ml_dtypes.finfo(dtype.numpy).tiny)) * 2.0 ** (1 - dtype.precision)
+    least_normal = 2.0**-14 if dtype == FP16 else 2.0**-126
+    return np.maximum(power_below, least_normal) * 2.0 ** (1 - dtype.precision)
 
 
 def error_bound(expected: Floats, magnitude: Floats, factor: float, dtype: DType) -> Floats:

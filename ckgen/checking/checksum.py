@@ -88,7 +88,7 @@ class Checksums:
         if old is None and self._data.exact and result.itemsize == 2:
             return _multiples(result.dtype, unit).take(bits(result), mode="wrap")
         got = widen(result)
-        added: Floats | float = 0.0 if old is None else problem.beta * widen(old)
+        added = np.zeros(()) if old is None else problem.beta * widen(old)
         with np.errstate(invalid="ignore"):
             sums: Floats = np.rint((got - added) / unit)
             nearest = sums * unit + added

@@ -7,12 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-import ml_dtypes
 import numpy as np
 
 from ckgen.checking.arrays import Array, Bytes, Floats, bits, blocks, view
 from ckgen.checking.contraction import Contraction
-from ckgen.dtypes import DType, TensorType
+from ckgen.dtypes import FP16, DType, TensorType
 
 PALETTE = 1 << 16
 """Each element is drawn from this many values, by 16 random bits."""
@@ -20,8 +19,9 @@ DEVIATIONS = 9
 """Standard deviations between zero and the first integer result that would be rounded: 1 in 10^16 gets that far."""
 LARGEST_INTEGER = 3
 SMALLEST_REAL = 2.0**-7
-LEAST_EXPONENT = -7
-"""Scaling down stops here, so that no input is subnormal in fp16: some matrix cores flush those to zero."""
+FP16_EXPONENTS = (-7, 12)
+"""How far data may be scaled. No input may become subnormal, because some matrix cores flush those to zero."""
+WIDE_EXPONENTS = (-40, 40)
 TF32_PRECISION = 11
 
 
@@ -85,8 +85,7 @@ def make_data(problem: Contraction, kind: Kind, seed: int) -> Data:
 
 
 def _power_of_two(exponent: float, dtype: DType) -> float:
-    greatest = min(int(ml_dtypes.finfo(dtype.numpy).maxexp) - 4, 60)
-    least = LEAST_EXPONENT if greatest < 60 else -50
+    least, greatest = FP16_EXPONENTS if dtype == FP16 else WIDE_EXPONENTS
     return 2.0 ** min(max(round(exponent), least), greatest)
 
 

@@ -46,7 +46,7 @@ class Values:
         operands = {name: self._select(name, tensors[name]) for name in problem.operands}
         self._old = widen(self._select(problem.result, tensors[problem.result])) if problem.beta else None
         products = np.ascontiguousarray(problem.contract(operands)) * problem.alpha
-        added: Floats | float = 0.0 if self._old is None else problem.beta * self._old
+        added = np.zeros(()) if self._old is None else problem.beta * self._old
         self._expected = products if self._old is None else products + added
         self._bound: Floats | None = None
         dtype = problem.tensors[problem.result].dtype

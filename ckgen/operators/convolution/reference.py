@@ -68,8 +68,8 @@ def _backward_weight(problem: Convolution, x: Array, y: Array) -> Floats:
         image, gradient = _load(x, patch.x), _load(y, patch.y)
         for tap, in_x, in_y in patch.taps:
             if k == c == 1:
-                axes = list(range(image.ndim))
-                filters[tap][:, 0, 0] += np.einsum(gradient[in_y], axes, image[in_x], axes, [0])
+                axes = "gcndhw"[: image.ndim]
+                filters[tap][:, 0, 0] += np.einsum(f"{axes},{axes}->g", gradient[in_y], image[in_x])
             else:
                 filters[tap] += gradient[in_y].reshape(groups, k, -1) @ image[in_x].reshape(groups, c, -1).mT
     return np.moveaxis(filters, (-3, -2, -1), (0, 1, 2))

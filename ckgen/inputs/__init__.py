@@ -1,0 +1,6 @@
+"""Problems as people have them: MIOpenDriver and ckProfiler lines, alone, in lists or in raw logs."""
+
+from ckgen.inputs.problems import Case, Problems, read_problems
+from ckgen.inputs.writing import driver_line
+
+__all__ = ["Case", "Problems", "driver_line", "read_problems"]

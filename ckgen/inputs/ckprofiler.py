@@ -1,0 +1,127 @@
+"""The problem that one ckProfiler command asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ckgen.dtypes import BF16, FP16, FP32, DType
+from ckgen.errors import InputError
+from ckgen.inputs.words import integer, shown
+from ckgen.operators.convolution.problem import Convolution, Direction, Layout, Sizes, Window
+
+
+@dataclass(frozen=True)
+class Types:
+    operands: DType
+    result: DType
+    tf32: bool = False
+
+
+@dataclass(frozen=True)
+class Layouts:
+    images: Layout
+    weights: Layout
+    group_first: bool = False
+    """Whether the group is slower in memory than the batch, which strides of (N, C, ...) cannot say."""
+
+
+@dataclass(frozen=True)
+class Operation:
+    direction: Direction
+    types: Mapping[int, Types | str]
+    """A string names a type that ckgen lacks."""
+    layouts: Mapping[int, Layouts]
+    run_options: Mapping[str, int]
+    """The numbers between the layout and the shape, with the values that ckgen writes."""
+    takes_split: bool
+
+
+_FIRST, _LAST = Layout.CHANNELS_FIRST, Layout.CHANNELS_LAST
+_FP32, _FP16, _BF16, _TF32 = Types(FP32, FP32), Types(FP16, FP16), Types(BF16, BF16), Types(FP32, FP32, tf32=True)
+_LAYOUTS = (Layouts(_LAST, _LAST, True), Layouts(_LAST, _LAST), Layouts(_FIRST, _LAST), Layouts(_FIRST, _FIRST))
+_RUN = {"verify": 1, "init": 1, "print": 0, "time": 1}
+
+OPERATIONS = {
+    "grouped_conv_fwd": Operation(
+        Direction.FORWARD,
+        {0: _FP32, 1: _FP16, 2: _BF16, 3: "int8", 4: "fp8", 5: "bf8", 6: "fp8 with bf8", 7: "bf8 with fp8", 8: _TF32},
+        dict(enumerate(_LAYOUTS)),
+        {"index type": 0} | _RUN,
+        takes_split=False,
+    ),
+    "grouped_conv_bwd_data": Operation(
+        Direction.BACKWARD_DATA,
+        {0: _FP32, 1: _FP16, 2: _BF16, 3: _TF32},
+        dict(enumerate(_LAYOUTS)),
+        _RUN,
+        takes_split=True,
+    ),
+    "grouped_conv_bwd_weight": Operation(
+        Direction.BACKWARD_WEIGHT,
+        {0: _FP32, 1: _FP16, 2: Types(BF16, FP32), 3: "fp16 computed as bf8 and fp8", 4: "int8", 5: _BF16, 6: _TF32},
+        dict(enumerate((Layouts(_FIRST, _FIRST, True), *_LAYOUTS))),
+        _RUN,
+        takes_split=True,
+    ),
+}
+_PER_AXIS = {"filter": 1, "input": 1, "stride": 1, "dilation": 1, "left pad": 0, "right pad": 0}
+
+
+def parse_profiler(name: str, words: Sequence[str]) -> Convolution:
+    if not (operation := OPERATIONS.get(name.lower())):
+        raise InputError(f"ckProfiler operation {shown(name)} is not supported; use {', '.join(OPERATIONS)}")
+    header = ["data type", "layout", *operation.run_options, "ndim"]
+    if "index type" in header and len(words) % len(_PER_AXIS) == 5:  # some versions lack it
+        header.remove("index type")
+    if len(words) < len(header):
+        raise InputError(f"{name} ends before its {header[len(words)]}; it starts with {', '.join(header)}")
+    type_code, layout_code, *_, rank = (integer(*pair, 0) for pair in zip(header, words, strict=False))
+    types, layouts = _types(operation, type_code), operation.layouts.get(layout_code)
+    if layouts is None:
+        raise InputError(f"layout: {layout_code} is unknown; use 0 to {max(operation.layouts)}")
+    if not 1 <= rank <= 3:
+        raise InputError(f"ndim: {rank} is impossible; use 1, 2 or 3, after {', '.join(header[:-1])}")
+    groups, batch, k, c, taps, image, window = _shape(operation, words[len(header) :], rank)
+    if layouts.group_first and groups > 1:
+        usable = ", ".join(str(code) for code, other in operation.layouts.items() if not other.group_first)
+        raise InputError(f"layout: {layout_code} (group before batch) is not supported with G > 1; use {usable}")
+    problem = Convolution.packed(
+        operation.direction,
+        types.operands,
+        batch=batch,
+        in_channels=groups * c,
+        out_channels=groups * k,
+        image=image,
+        taps=taps,
+        window=window,
+        groups=groups,
+        layouts=(layouts.images, layouts.weights, layouts.images),
+    )
+    weights = replace(problem.w, dtype=types.result)  # only a weight gradient has a type of its own
+    return replace(problem, w=weights, tf32=types.tf32)
+
+
+def _types(operation: Operation, code: int) -> Types:
+    types = operation.types.get(code)
+    if isinstance(types, Types):
+        return types
+    usable = ", ".join(str(other) for other, found in operation.types.items() if isinstance(found, Types))
+    raise InputError(f"data type: {code} {f'({types}) is not supported' if types else 'is unknown'}; use {usable}")
+
+
+def _shape(operation: Operation, words: Sequence[str], rank: int) -> tuple[int, int, int, int, Sizes, Sizes, Window]:
+    fields = [("G", 1), ("N", 0), ("K", 1), ("C", 1), *(field for field in _PER_AXIS.items() for _ in range(rank))]
+    if not len(fields) <= len(words) <= len(fields) + operation.takes_split:
+        raise InputError(
+            f"ndim {rank} needs {len(fields)} numbers after it, not {len(words)}: G, N, K, C, and {rank} each of "
+            + ", ".join(_PER_AXIS)
+            + ", then optionally split_k" * operation.takes_split
+        )
+    if len(words) > len(fields) and words[-1].lower() != "all":
+        integer("split_k", words[-1], -1)
+    groups, batch, k, c, *rest = (
+        integer(name, word, least) for (name, least), word in zip(fields, words, strict=False)
+    )
+    taps, image, *window = (tuple(rest[start : start + rank]) for start in range(0, len(rest), rank))
+    return groups, batch, k, c, taps, image, Window(*window)

@@ -1,0 +1,98 @@
+"""From bytes in any common encoding to the numbered lines that may hold a command."""
+
+from __future__ import annotations
+
+import codecs
+import io
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+LONGEST_LINE = 1 << 16
+"""Characters kept of one line."""
+
+_MENTION = re.compile(r"miopendriver|ckprofiler|conv|^-[nckH] ", re.IGNORECASE)
+_PROGRAM = re.compile(r"miopen|ckprofiler", re.IGNORECASE)
+_COMMENT = re.compile(r"#(?!\d+ \d+\.\d+ )|//|::|rem\s", re.IGNORECASE)  # `#12 3.45 ` is Docker's build prefix
+_CONTINUED = re.compile(r"(?:\\|\s[`^])$")  # as in sh, PowerShell and cmd
+_STARTS_WITH_FLAG = re.compile(r"(?:-[A-Za-z!@$#^%_]|--[a-z]\w+)(?:\s|$)")
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_TYPOGRAPHY = str.maketrans(
+    dict.fromkeys("\u2010\u2011\u2012\u2013\u2212", "-")
+    | {"\u2014": "--", "\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'}
+    | dict.fromkeys("\ufeff\u200b\u200c\u200d\u200e\u200f\u2060\u00ad\0\x1a", "")
+)
+
+
+def decoded_lines(stream: IO[bytes]) -> Iterator[str]:
+    """The lines of `stream`, each of bounded length."""
+    head = stream.read(64)
+    with io.TextIOWrapper(io.BufferedReader(_Rewound(head, stream)), _encoding(head), errors="replace") as text:
+        while line := text.readline(LONGEST_LINE):
+            # A progress bar can put megabytes before a command on the same line.
+            while not line.endswith("\n") and (more := text.readline(LONGEST_LINE)):
+                if len(line) >= LONGEST_LINE:
+                    program = _PROGRAM.search(line)
+                    line = line[program.start() :][:LONGEST_LINE] if program else line[-1024:]
+                line += more
+            yield line
+
+
+def logical_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Lines that mention a convolution, without comments, joined with their continuations, and where each starts."""
+    start, held, continued = 0, "", False
+    for number, raw in enumerate(lines, 1):
+        line = _plain(raw).strip()
+        if _COMMENT.match(line):
+            continue
+        if held and (continued or _is_wrapped(held, line)) and len(held) < LONGEST_LINE:
+            held = f"{held} {line}"
+        else:
+            if held:
+                yield start, held
+            start, held = number, line if _MENTION.search(line) else ""
+        if continued := bool(held and _CONTINUED.search(held[-2:])):
+            held = held[:-1]
+    if held:
+        yield start, held
+
+
+def _is_wrapped(held: str, line: str) -> bool:
+    """A command that an editor or a mail program wrapped has no backslash, but goes on with a new flag."""
+    return bool(_STARTS_WITH_FLAG.match(line)) and line.split()[0] not in held.split()
+
+
+def _plain(line: str) -> str:
+    """Undoes what terminals, word processors and web pages do to a command."""
+    if "\x1b" in line:
+        line = _COLOUR.sub("", line)
+    if line.isascii() and "\0" not in line and "\x1a" not in line:
+        return line
+    return unicodedata.normalize("NFKC", line).translate(_TYPOGRAPHY)
+
+
+def _encoding(head: bytes) -> str:
+    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    even, odd = head[0::2].count(0), head[1::2].count(0)
+    if abs(even - odd) > len(head) / 4:
+        return "utf-16-le" if odd > even else "utf-16-be"
+    return "utf-8"
+
+
+class _Rewound(io.RawIOBase):
+    """A stream with its first bytes put back, since a pipe cannot seek. Closing it leaves the stream open."""
+
+    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
+        self._head, self._rest = io.BytesIO(head), rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
+        data = self._head.read(len(buffer)) or self._rest.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
