@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from contextvars import Context
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ckgen.descriptors.descriptor import Descriptor, Location
 from ckgen.descriptors.transforms import Pad, product, to_digits
@@ -23,6 +25,11 @@ class View:
     buffer: Buffer
     descriptor: Descriptor
     axes: Mapping[str, tuple[str, ...]]
+
+    @property
+    def row_axis(self) -> str:
+        """Of an operand, the axis that is not K."""
+        return next(axis for axis in self.axes if axis != "k")
 
     def dimensions(self, axis: str) -> dict[str, Index]:
         """The lengths of the dimensions that make up `axis`, without those of length 1."""
@@ -65,7 +72,9 @@ class View:
                 start = width * Var("vector", 0, max(0, min(INT32_MAX, bounds(length)[1]) // width - 1))
                 places = (self.locate_digits(others | self.digits(axis, start + i)) for i in range(width))
                 first = next(places)
-                adjacent = (place == (first.offset + i * size, first.valid) for i, place in zip(itertools.count(1), places))
+                adjacent = (
+                    place == (first.offset + i * size, first.valid) for i, place in zip(itertools.count(1), places)
+                )
                 if multiple_of(first.offset) % (width * size) == 0 and all(adjacent):
                     break
             width //= 2
@@ -106,10 +115,17 @@ class GemmBatch:
     notes: tuple[str, ...] = ()
     """For the reader of the emitted source."""
     tf32: bool = False
+    splits_k: bool = False
+    """Whether K is long and the result small, so that K is split unless the instance says otherwise."""
     shapes: tuple[Var, ...] = ()
-    requirements: tuple[Requirement, ...] = field(default=())
+    requirements: tuple[Requirement, ...] = ()
 
     def any(self) -> Gemm:
         """A GEMM that stands for all of them, for questions whose answer must hold for each."""
+        return self._any
+
+    @cached_property
+    def _any(self) -> Gemm:
         last = bounds(self.count)[1] - 1
-        return self.at(Var("batch", 0, min(INT32_MAX, last)) if last else 0)
+        # In a context of its own, so that nothing is recorded if a kernel is being traced.
+        return Context().run(self.at, Var("batch", 0, min(INT32_MAX, last)) if last else 0)

@@ -161,7 +161,9 @@ class Op(Expr):
     __hash__ = Expr.__hash__
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Op) and self._hash == other._hash and (self.name, self._key) == (other.name, other._key)
+        return (
+            isinstance(other, Op) and self._hash == other._hash and (self.name, self._key) == (other.name, other._key)
+        )
 
     def __repr__(self) -> str:
         if self.name in self._SYMBOLS:
@@ -237,7 +239,9 @@ def _multiply(left: Expr, right: Index) -> Index:
 
 
 def _product(left: Expr, right: Expr) -> Op:
-    factors = [f for atom in (left, right) for f in (atom.args if isinstance(atom, Op) and atom.name == "mul" else [atom])]
+    factors = [
+        f for atom in (left, right) for f in (atom.args if isinstance(atom, Op) and atom.name == "mul" else [atom])
+    ]
     corners = [a * b for a in bounds(left) for b in bounds(right)]
     return Op("mul", tuple(factors), min(corners), max(corners), left.multiple * right.multiple)
 
@@ -262,7 +266,9 @@ def _split_whole(value: Index, divisor: int) -> tuple[Index, Index]:
     if low < -INT32_MAX // 2 and bounds(value)[0] >= 0:
         return 0, value
     periods = min(low // divisor, constant // divisor)
-    return combine(((atom, c // divisor) for atom, c in terms.items() if c % divisor == 0), periods), rest - periods * divisor
+    return combine(
+        ((atom, c // divisor) for atom, c in terms.items() if c % divisor == 0), periods
+    ), rest - periods * divisor
 
 
 def _common_factor(value: Index, divisor: int) -> tuple[Index, int]:

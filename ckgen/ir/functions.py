@@ -25,11 +25,15 @@ def ceil_div(value: AnyIndex, divisor: AnyIndex) -> AnyIndex:
 
 
 def minimum(left: AnyIndex, right: AnyIndex) -> AnyIndex:
-    return _extreme("min", min, left, right) if _symbolic(left, right) or _plain(left, right) else np.minimum(left, right)
+    return (
+        _extreme("min", min, left, right) if _symbolic(left, right) or _plain(left, right) else np.minimum(left, right)
+    )
 
 
 def maximum(left: AnyIndex, right: AnyIndex) -> AnyIndex:
-    return _extreme("max", max, left, right) if _symbolic(left, right) or _plain(left, right) else np.maximum(left, right)
+    return (
+        _extreme("max", max, left, right) if _symbolic(left, right) or _plain(left, right) else np.maximum(left, right)
+    )
 
 
 def _extreme(name: str, pick: Callable[[int, int], int], left: Index, right: Index) -> Index:

@@ -20,6 +20,11 @@ def finish(body: Body, unique: Callable[[str], str]) -> tuple[Body, tuple[Parame
     operands = [leaf for statement in walk(body) for leaf in leaves(statement)]
     named = [leaf for leaf in operands if isinstance(leaf, Buffer | TensorMapParameter | FloatParameter)]
     parameters: list[Parameter] = sorted(set(named), key=lambda one: (isinstance(one, FloatParameter), one.name))
+    parameters += [
+        IntParameter(Var(f"{buffer.name}_bytes", 0, INT32_MAX), buffer.bytes)
+        for buffer in parameters
+        if isinstance(buffer, Buffer) and isinstance(buffer.bytes, Expr)
+    ]
     if any(variable.scope is Scope.HOST for leaf in operands for variable in variables_of(leaf)):
         host = _HostValues(unique)
         body = map_indices(body, host.lower)
@@ -83,7 +88,9 @@ class _HostValues:
             return self._argument(value.name if isinstance(value, Var) else _name_for(value), value)
         if not isinstance(value, Op):
             return None
-        shapes = [argument for argument in value.args if isinstance(argument, Expr) and scope_of(argument) is Scope.HOST]
+        shapes = [
+            argument for argument in value.args if isinstance(argument, Expr) and scope_of(argument) is Scope.HOST
+        ]
         if value.name == "mul" and len(shapes) > 1:
             product: Index = 1
             rest: Index = 1

@@ -107,6 +107,20 @@ class LdsStore(Statement):
 
 
 @dataclass(frozen=True)
+class AsyncCopy(Statement):
+    """Starts to copy `bytes` from global memory straight to LDS, or zeros where `valid` is false.
+
+    On AMD the lanes of a wave must write one after the other.
+    """
+
+    address: LdsAddress
+    buffer: Buffer
+    offset: Index
+    valid: Index
+    bytes: int
+
+
+@dataclass(frozen=True)
 class Mma(Statement):
     """accumulator += a x b across a wave, with `a` along the GEMM's M and `b` along its N."""
 
@@ -153,6 +167,9 @@ class Primitive(StrEnum):
 
     SYNC_LDS = "sync_lds"
     SYNC_WAVE = "sync_wave"
+    ASYNC_COMMIT = "async_commit"  # closes a group of this thread's asynchronous copies
+    ASYNC_WAIT = "async_wait"  # groups that may stay in flight, copies in a group
+    SCHEDULE = "schedule"  # LLVM's mask of a class of instructions, how many; only a hint to the compiler
     MBARRIER_INIT = "mbarrier_init"  # address, arrivals
     MBARRIER_PUBLISH = "mbarrier_publish"
     MBARRIER_ARRIVE = "mbarrier_arrive"  # address

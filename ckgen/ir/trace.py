@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -20,6 +20,21 @@ from ckgen.ir.statements import Assign, Call, Comment, Declare, For, If, Let, Pr
 from ckgen.ir.values import Registers
 from ckgen.targets import Target
 
+_RESERVED_NAMES = (
+    "workgroup",
+    "thread",
+    "wave",
+    "lane",
+    "lds",
+    "load",
+    "store",
+    "pack",
+    "part",
+    "mma",
+    "inside",
+    "vec",
+)
+
 
 class Trace:
     """A kernel in the making."""
@@ -29,21 +44,38 @@ class Trace:
         self.workgroup = Var("workgroup", 0, min(INT32_MAX, max(0, bounds(workgroups)[1] - 1)), scope=Scope.WORKGROUP)
         self.thread = Var("thread", 0, threads - 1)
         self.wave = Var("wave", 0, threads // target.wave_size - 1)
-        self.lane = self.thread % target.wave_size
+        self.lane = Var("lane", 0, target.wave_size - 1)
         self.lds_bytes = 0
-        self.blocks: list[list[Statement]] = [[]]
+        self.blocks: list[list[Statement]] = [[Let(self.lane, self.thread % target.wave_size)]]
         self._lds_cursor = 0
-        self._names = Counter(("workgroup", "thread", "wave", "lds"))
+        self._names_in_scope = [set(_RESERVED_NAMES)]
+        self._names_ever = set(_RESERVED_NAMES)
 
-    def unique(self, name: str) -> str:
-        self._names[name] += 1
-        return name if self._names[name] == 1 else self.unique(f"{name}_{self._names[name]}")
+    def unique(self, name: str, whole_kernel: bool = False) -> str:
+        """`name`, numbered if need be, for something visible until the end of this block or in the whole kernel."""
+        taken = self._names_ever if whole_kernel else set().union(*self._names_in_scope)
+        choices = itertools.chain([name], (f"{name}_{i}" for i in itertools.count(2)))
+        name = next(choice for choice in choices if choice not in taken)
+        self._names_in_scope[0 if whole_kernel else -1].add(name)
+        self._names_ever.add(name)
+        return name
+
+    def open_block(self) -> None:
+        self.blocks.append([])
+        self._names_in_scope.append(set())
+
+    def close_block(self, is_scope: bool = True) -> tuple[Statement, ...]:
+        """A block under a constant condition is no scope: it ends up inlined."""
+        names = self._names_in_scope.pop()
+        if not is_scope:
+            self._names_in_scope[-1] |= names
+        return tuple(self.blocks.pop())
 
     def allocate_lds(self, name: str, size: int, alignment: int = 128) -> LdsRegion:
         start = -(-self._lds_cursor // alignment) * alignment
         self._lds_cursor = start + size
         self.lds_bytes = max(self.lds_bytes, self._lds_cursor)
-        return LdsRegion(self.unique(name), start, size)
+        return LdsRegion(self.unique(name, whole_kernel=True), start, size)
 
     def release_lds(self) -> None:
         """Lets later regions reuse the memory of all earlier ones."""
@@ -57,7 +89,7 @@ class Trace:
             _current.reset(token)
         if len(self.blocks) > 1:
             raise InputError("a traced loop was left with `break` or `return`; guard its body with `when` instead")
-        body, parameters = passes.finish(tuple(self.blocks[0]), self.unique)
+        body, parameters = passes.finish(tuple(self.blocks[0]), lambda name: self.unique(name, whole_kernel=True))
         ids = self.workgroup, self.thread, self.wave
         return Kernel(name, parameters, self.workgroups, self.threads, self.lds_bytes, occupancy, *ids, body)
 
@@ -108,6 +140,17 @@ def let(name: str, value: Index) -> Index:
     return named
 
 
+def named(name: str, value: Index) -> Index:
+    """`let` while a kernel is being traced, and just `value` while one is being planned."""
+    return let(name, value) if _current.get(None) else value
+
+
+def anchored(name: str, anchor: Index) -> Callable[[Index], Index]:
+    """Names a per-thread value, and gives a function that writes values near it as that name plus a distance."""
+    fixed = let(name, anchor)
+    return lambda value: value if scope_of(value - anchor) is Scope.THREAD else fixed + (value - anchor)
+
+
 def variable(name: str, value: Index, low: int, high: int, multiple: int = 1) -> Var:
     """An integer that `assign` may change, within `low` to `high` and to multiples of `multiple`."""
     named = Var(current().unique(name), low, high, multiple, max(Scope.WORKGROUP, scope_of(value)), mutable=True)
@@ -126,18 +169,22 @@ def registers(name: str, dtype: DType, width: int, count: int = 1) -> Registers:
     return declared
 
 
-def loop(stop: Index, *, start: Index = 0, step: Index = 1, name: str = "step", unroll: bool = False) -> Iterator[Index]:
+def loop(
+    stop: Index, *, start: Index = 0, step: Index = 1, name: str = "step", unroll: bool = False
+) -> Iterator[Index]:
     """A loop in the kernel, like `range`. Its Python body runs once, with a symbolic index."""
     trace = current()
+    if not (name.isascii() and name.isidentifier()):
+        raise InputError(f"loop name {name!r} must be an identifier")
     if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int) and unroll and start + step >= stop:
         yield from range(start, stop, step)
         return
     low = bounds(start)[0]
     scope = max(Scope.WORKGROUP, *map(scope_of, (start, stop, step)))
+    trace.open_block()
     index = Var(trace.unique(name), low, min(INT32_MAX, max(low, bounds(stop)[1] - 1)), scope=scope)
-    trace.blocks.append([])
     yield index
-    emit(For(index, start, stop, step, unroll, tuple(trace.blocks.pop())))
+    emit(For(index, start, stop, step, unroll, trace.close_block()))
 
 
 def unrolled(count: int, name: str) -> Iterator[Index]:
@@ -148,10 +195,9 @@ def unrolled(count: int, name: str) -> Iterator[Index]:
 @contextmanager
 def when(condition: Index) -> Iterator[None]:
     """Runs the statements of the `with` block only where `condition` holds."""
-    blocks = current().blocks
-    blocks.append([])
+    current().open_block()
     yield
-    emit(If(condition, tuple(blocks.pop())))
+    emit(If(condition, current().close_block(is_scope=isinstance(condition, Expr))))
 
 
 @contextmanager
@@ -160,6 +206,6 @@ def otherwise() -> Iterator[None]:
     blocks = current().blocks
     if not blocks[-1] or not isinstance(previous := blocks[-1].pop(), If) or previous.otherwise:
         raise InputError("`otherwise` must directly follow a `when` block")
-    blocks.append([])
+    current().open_block()
     yield
-    emit(If(previous.condition, previous.body, tuple(blocks.pop())))
+    emit(If(previous.condition, previous.body, current().close_block(is_scope=isinstance(previous.condition, Expr))))

@@ -71,4 +71,6 @@ def mma_sync(name: str, dtype: DType, tf32: bool = False) -> MatrixInstruction:
     packed = 4 // dtype.bytes
     a = tuple((row, half * packed + e) for half in range(2) for row in range(2) for e in range(packed))
     b = tuple((0, slot) for slot in range(2 * packed))
-    return MatrixInstruction(name, dtype, 16, 8, 8 * packed, 8, 4, False, a, b, ((0, 0), (0, 1), (8, 0), (8, 1)), 2, tf32)
+    return MatrixInstruction(
+        name, dtype, 16, 8, 8 * packed, 8, 4, False, a, b, ((0, 0), (0, 1), (8, 0), (8, 1)), 2, tf32
+    )

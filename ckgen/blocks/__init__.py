@@ -1,0 +1,1 @@
+"""Block primitives: copies, GEMMs and epilogues that a whole workgroup performs."""

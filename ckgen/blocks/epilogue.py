@@ -1,0 +1,127 @@
+"""The epilogue: from matrix fragments to global memory.
+
+Each wave shuffles its own results through its own patch of LDS, a few rows of up to 128 bytes at a time, so waves never
+wait for each other and the patch fits beside a pipeline's stages.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ckgen.blocks.accumulators import Accumulators
+from ckgen.blocks.output import Output
+from ckgen.config.instance import ResultOptions
+from ckgen.descriptors import Descriptor, Merge, Xor
+from ckgen.dtypes import WIDEST_ACCESS, DType
+from ckgen.errors import NotApplicableError
+from ckgen.ir.expr import AnyIndex, Index
+from ckgen.ir.memory import LdsRegion
+from ckgen.ir.statements import LdsLoad, LdsStore, Primitive
+from ckgen.ir.trace import call, current, emit, let, loop, registers, unrolled
+from ckgen.ir.values import Value
+from ckgen.targets.matrix import MatrixInstruction
+
+_LINE_BYTES = 128
+_MOST_UNROLLED_PASSES = 8
+
+
+@dataclass(frozen=True)
+class EpiloguePlan:
+    instruction: MatrixInstruction
+    dtype: DType
+    """Of the values in LDS."""
+    vector: int
+    shuffle: bool
+    columns: int
+    """Of the patch, whose rows are one fragment's."""
+
+    @property
+    def patch_bytes(self) -> int:
+        return self.instruction.m * self.columns * self.dtype.bytes if self.shuffle else 0
+
+    @property
+    def read_width(self) -> int:
+        lanes = self.instruction.lane_rows * self.instruction.lane_groups
+        return min(self.vector, WIDEST_ACCESS // self.dtype.bytes, self.instruction.m * self.columns // lanes)
+
+    @property
+    def rows_per_pass(self) -> int:
+        return self.instruction.lane_rows * self.instruction.lane_groups * self.read_width // self.columns
+
+    def read_position(self, lane: AnyIndex, turn: AnyIndex) -> tuple[AnyIndex, AnyIndex]:
+        lanes_per_row = self.columns // self.read_width
+        return turn * self.rows_per_pass + lane // lanes_per_row, lane % lanes_per_row * self.read_width
+
+    def runs(self, lane: AnyIndex) -> Iterator[tuple[int, AnyIndex, AnyIndex]]:
+        """For each run of adjacent columns in a lane's fragment: its first element, row and column."""
+        one = self.instruction
+        for element in range(0, len(one.result), one.run):
+            row, column = one.result[element]
+            yield element, one.row(lane) + row, one.group(lane) * one.run + column
+
+    def offset(self, row: AnyIndex, column: AnyIndex) -> AnyIndex:
+        """In bytes. The swizzle spreads a column of 16-byte units over the banks."""
+        unit = WIDEST_ACCESS // self.dtype.bytes
+        units = self.columns // unit
+        patch = Descriptor.packed({"row": self.instruction.m, "unit": units, "element": unit})
+        patch = patch.transform(Xor("unit", "row", units), Merge(("unit", "element"), "column"))
+        return patch.locate({"row": row, "column": column}).offset * self.dtype.bytes
+
+
+def plan_epilogue(
+    instruction: MatrixInstruction, wave_columns: int, output: Output, options: ResultOptions
+) -> EpiloguePlan:
+    widest = output.view.widest_vector("n")
+    if options.vector and widest % options.vector:
+        raise NotApplicableError(
+            f"c.vector = {options.vector} does not fit {output.view.buffer.name}, which has {widest} aligned, adjacent "
+            f"element(s) along N; use {widest} or auto"
+        )
+    vector, dtype = options.vector or widest, output.prepared_dtype
+    shuffle = vector != instruction.run if options.shuffle is None else options.shuffle
+    if options.vector and not shuffle and vector > instruction.run:
+        raise NotApplicableError(
+            f"c.vector = {vector} needs c.shuffle: a lane has only {instruction.run} adjacent results"
+        )
+    lanes = instruction.lane_rows * instruction.lane_groups
+    columns = math.gcd(wave_columns, max(instruction.n, min(_LINE_BYTES // dtype.bytes, lanes * vector)))
+    return EpiloguePlan(instruction, dtype, vector, shuffle, columns)
+
+
+def store_results(
+    plan: EpiloguePlan, sums: Accumulators, output: Output, origin: tuple[Index, Index], patches: LdsRegion | None
+) -> None:
+    """`patches` has `plan.patch_bytes` for each wave."""
+    first_m, first_n = let("first_m", origin[0] + sums.origin[0]), let("first_n", origin[1] + sums.origin[1])
+    per_patch = plan.columns // plan.instruction.n
+    for i in unrolled(sums.repeats[0], "i"):
+        for part in unrolled(sums.repeats[1] // per_patch, "piece"):
+            m, n = first_m + i * sums.row_pitch, first_n + part * plan.columns
+            if patches is None:
+                for value, row, column in _runs(plan, sums, output, i, part):
+                    output.store(value, m + row, n + column, plan.vector)
+                continue
+            patch = current().wave * plan.patch_bytes
+            for value, row, column in _runs(plan, sums, output, i, part):
+                emit(LdsStore(value, patches.at(patch + plan.offset(row, column))))
+            call(Primitive.SYNC_WAVE)
+            passes = plan.instruction.m // plan.rows_per_pass
+            for turn in loop(passes, name="turn", unroll=passes <= _MOST_UNROLLED_PASSES):
+                row, column = plan.read_position(current().lane, turn)
+                line = registers("line", plan.dtype, plan.read_width)[0]
+                emit(LdsLoad(line, patches.at(patch + plan.offset(row, column))))
+                output.store(line, let("m", m + row), let("n", n + column), plan.vector)
+            call(Primitive.SYNC_WAVE)
+
+
+def _runs(
+    plan: EpiloguePlan, sums: Accumulators, output: Output, i: Index, part: Index
+) -> Iterator[tuple[Value, Index, Index]]:
+    """A lane's runs in one patch, ready to store, with their rows and columns in it."""
+    per_patch = plan.columns // plan.instruction.n
+    for j in unrolled(per_patch, "j"):
+        fragment = sums.fragment(i, part * per_patch + j)
+        for element, row, column in plan.runs(current().lane):
+            yield output.prepare(fragment.part(element, plan.instruction.run)), row, j * plan.instruction.n + column

@@ -1,0 +1,53 @@
+"""An operand's tile in a given LDS layout."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ckgen.config.instance import Axis
+from ckgen.descriptors import Descriptor, LdsLayout
+from ckgen.dtypes import WIDEST_ACCESS, DType
+from ckgen.ir.expr import AnyIndex
+
+
+@dataclass(frozen=True)
+class LdsTile:
+    layout: LdsLayout
+    rows: int
+    depth: int
+    dtype: DType
+
+    @property
+    def bytes(self) -> int:
+        return self.layout.size(self.rows, self.depth) * self.dtype.bytes
+
+    def offset(self, mn: AnyIndex, k: AnyIndex) -> AnyIndex:
+        """In bytes."""
+        return _descriptor(self).locate({"mn": mn, "k": k}).offset * self.dtype.bytes
+
+    def widest_vector(self, axis: Axis) -> int:
+        """The most elements along `axis` that are everywhere adjacent and aligned to their size."""
+        return _widest_vector(self, axis)
+
+
+@functools.lru_cache(maxsize=1024)
+def _descriptor(tile: LdsTile) -> Descriptor:
+    return tile.layout.descriptor(tile.rows, tile.depth)
+
+
+@functools.lru_cache(maxsize=4096)
+def _widest_vector(tile: LdsTile, axis: Axis) -> int:
+    offsets: NDArray[np.int64] = tile.offset(np.arange(tile.rows)[:, None], np.arange(tile.depth)) // tile.dtype.bytes
+    lines = offsets if axis == "k" else offsets.T
+    width = WIDEST_ACCESS // tile.dtype.bytes
+    while width > 1:
+        if lines.shape[1] % width == 0:
+            runs = lines.reshape(-1, width)
+            if (runs == runs[:, :1] // width * width + np.arange(width)).all():
+                break
+        width //= 2
+    return width

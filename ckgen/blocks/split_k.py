@@ -1,0 +1,98 @@
+"""Deterministic split-K: fp32 partial sums in a workspace, and a kernel that adds them in a fixed order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ckgen.blocks.output import Output
+from ckgen.descriptors import Descriptor, Freeze
+from ckgen.descriptors.transforms import product, to_digits
+from ckgen.descriptors.views import GemmBatch, View
+from ckgen.dtypes import FP32
+from ckgen.ir.expr import Index, bounds
+from ckgen.ir.functions import ceil_div, equal, minimum
+from ckgen.ir.memory import Buffer
+from ckgen.ir.program import WORKSPACE, Kernel
+from ckgen.ir.statements import GlobalLoad, LdsLoad, LdsStore, Primitive, SetRegister
+from ckgen.ir.trace import Trace, call, comment, emit, let, loop, registers, sync_lds, unrolled, when
+from ckgen.ir.values import Slot, Splat
+from ckgen.targets import Target
+
+_VECTOR = 4
+_THREADS = 256
+_LOADS_IN_FLIGHT = 8
+_MOST_TEAMS = 16
+
+
+@dataclass(frozen=True)
+class Partials:
+    gemms: GemmBatch
+    splits: Index
+    rows: Index
+    columns: Index
+    """N, rounded up to whole vectors."""
+
+    @staticmethod
+    def of(gemms: GemmBatch, splits: Index) -> Partials:
+        result = gemms.any().c
+        return Partials(gemms, splits, result.length("m"), ceil_div(result.length("n"), _VECTOR) * _VECTOR)
+
+    @property
+    def buffer(self) -> Buffer:
+        return Buffer(WORKSPACE, FP32, product([self.splits, self.gemms.count, self.rows, self.columns, FP32.bytes]))
+
+    def view(self, split: Index, batch: Index) -> View:
+        whole = Descriptor.packed({"split": self.splits, "batch": self.gemms.count, "m": self.rows, "n": self.columns})
+        return View(
+            self.buffer, whole.transform(Freeze("split", split), Freeze("batch", batch)), {"m": ("m",), "n": ("n",)}
+        )
+
+    def reduction(self, name: str, target: Target) -> Kernel:
+        """Where results are too few to fill the GPU, several teams of threads share each one's splits."""
+        vectors = self.gemms.count * self.rows * (self.columns // _VECTOR)
+        teams = 1
+        if isinstance(vectors, int) and isinstance(self.splits, int):
+            while teams < _MOST_TEAMS and 4 * teams < self.splits and vectors * teams < target.compute_units * 512:
+                teams *= 2
+        trace = Trace(target, _THREADS, ceil_div(vectors, _THREADS // teams))
+        return trace.record(name, lambda: self._reduce(trace, vectors, teams))
+
+    def _reduce(self, trace: Trace, vectors: Index, teams: int) -> None:
+        team_size = _THREADS // teams
+        team, member = let("team", trace.thread // team_size), let("member", trace.thread % team_size)
+        index = let("index", trace.workgroup * team_size + member)
+        total = registers("total", FP32, _VECTOR)[0]
+        emit(SetRegister(total, Splat(0.0, _VECTOR)))
+        if not trace.target.is_amd:
+            call(Primitive.WAIT_FOR_PREVIOUS_KERNEL)
+
+        comment("add this team's share of the partial sums")
+        loads = min(_LOADS_IN_FLIGHT, ceil_div(bounds(self.splits)[1], teams))
+        for first in loop(self.splits, step=teams * loads, name="first_split"):
+            parts = registers("parts", FP32, _VECTOR, loads)
+            for i in unrolled(loads, "i"):
+                split = let("split", first + i * teams + team)
+                offset = (split * vectors + index) * total.bytes
+                emit(GlobalLoad(parts[i], self.buffer, offset, (split < self.splits) & (index < vectors)))
+            for i in unrolled(loads, "i"):
+                emit(SetRegister(total, total + parts[i]))
+        if teams > 1:
+            _add_teams(trace, total, team, teams)
+
+        with when(equal(team, 0) & (index < vectors)):
+            batch, m, vector = to_digits(index, [self.gemms.count, self.rows, self.columns // _VECTOR])
+            output = Output.of(self.gemms.at(let("batch", minimum(batch, self.gemms.count - 1))))
+            widest = self.gemms.any().c.widest_vector("n")
+            output.store(output.prepare(total), let("m", m), let("n", vector * _VECTOR), widest)
+
+
+def _add_teams(trace: Trace, total: Slot, team: Index, teams: int) -> None:
+    comment("the first team adds the others' totals")
+    totals = trace.allocate_lds("totals", _THREADS * total.bytes)
+    emit(LdsStore(total, totals.at(trace.thread * total.bytes)))
+    sync_lds()
+    with when(equal(team, 0)):
+        for other in loop(teams, start=1, name="other", unroll=True):
+            theirs = registers("theirs", FP32, _VECTOR)[0]
+            emit(LdsLoad(theirs, totals.at((other * (_THREADS // teams) + trace.thread) * total.bytes)))
+            emit(SetRegister(total, total + theirs))

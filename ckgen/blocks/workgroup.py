@@ -1,0 +1,141 @@
+"""What a pipeline is handed: its tiles, and the block primitives planned for them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from ckgen.blocks.copy import BlockCopy
+from ckgen.blocks.epilogue import store_results
+from ckgen.blocks.gemm import BlockGemm
+from ckgen.blocks.output import Output
+from ckgen.blocks.plan import KernelPlan, ThreadStaging, TmaStaging
+from ckgen.blocks.tma import Ring, TmaCopy
+from ckgen.blocks.wgmma import WarpgroupGemm
+from ckgen.descriptors.views import Gemm
+from ckgen.errors import InputError
+from ckgen.ir.expr import Index
+from ckgen.ir.functions import ceil_div, equal, minimum, select
+from ckgen.ir.trace import comment, current, let, loop, sync_lds
+
+Copies = Literal["threads", "tma"]
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    function: Callable[[Workgroup], None]
+    copies: Copies
+
+
+def pipeline(*, copies: Copies = "threads") -> Callable[[Callable[[Workgroup], None]], Pipeline]:
+    """Marks the pipeline of a file. With `copies="tma"` the workgroup has one more wave, the producer."""
+    if copies not in ("threads", "tma"):
+        raise InputError(f"copies = {copies!r} is unknown; use 'threads' or 'tma'")
+    return lambda function: Pipeline(function, copies)
+
+
+@dataclass(frozen=True)
+class Tile:
+    """One M x N tile of the result, over `steps` steps of K, which may be none."""
+
+    steps: Index
+    _gemm: Gemm
+    _output: Output
+    _origin: tuple[Index, Index]
+    _first_k: Index
+
+
+class Workgroup:
+    def __init__(self, plan: KernelPlan) -> None:
+        self._plan = plan
+        self.options_used: set[str] = set()
+
+    def tile(self) -> Tile:
+        """The workgroup's only tile."""
+        return self._tile(current().workgroup)
+
+    def tiles(self) -> Iterator[Tile]:
+        """A loop over the workgroup's tiles: one, or several if the instance is persistent."""
+        self.options_used.add("persistent")
+        plan = self._plan
+        if plan.workgroups == plan.tile_map.tiles:
+            yield self.tile()
+        else:
+            for index in loop(plan.tile_map.tiles, start=current().workgroup, step=plan.workgroups, name="tile"):
+                yield self._tile(index)
+
+    def copies(self, tile: Tile, buffers: int = 1, register_sets: int = 1) -> tuple[BlockCopy, BlockCopy]:
+        """The copies of A and B, at the tile's first step, each with so many tiles of LDS and of registers."""
+        staging, (m, n) = self._threads(), tile._origin
+        comment("where this thread reads A")
+        a = BlockCopy("a", staging.a, tile._gemm.a, (m, tile._first_k), buffers, register_sets)
+        comment("where this thread reads B")
+        return a, BlockCopy("b", staging.b, tile._gemm.b, (n, tile._first_k), buffers, register_sets)
+
+    def gemm(self, a: BlockCopy, b: BlockCopy) -> BlockGemm:
+        comment("this wave's sums")
+        return BlockGemm(self._threads().gemm, a.lds, b.lds)
+
+    def ring(self) -> Ring:
+        """The instance's stages. Every thread must reach this call."""
+        self.options_used.add("stages")
+        staging = self._tma()
+        return Ring(staging.a, staging.b, staging.stages, self._plan.gemm_waves)
+
+    @property
+    def is_consumer(self) -> Index:
+        return current().wave < self._plan.gemm_waves
+
+    @property
+    def is_producer(self) -> Index:
+        """True in the one thread that drives TMA."""
+        self._tma()
+        return equal(current().thread, self._plan.gemm_waves * self._plan.target.wave_size)  # type: ignore[no-any-return]
+
+    def tma_copies(self, tile: Tile) -> tuple[TmaCopy, TmaCopy]:
+        staging, (m, n), depth = self._tma(), tile._origin, self._plan.instance.tile[2]
+        a = TmaCopy("a", staging.a, tile._gemm.a, (m, tile._first_k), depth)
+        return a, TmaCopy("b", staging.b, tile._gemm.b, (n, tile._first_k), depth)
+
+    def warpgroup_gemm(self) -> WarpgroupGemm:
+        self._tma()
+        return WarpgroupGemm(self._plan.epilogue.instruction, self._plan.instance.tile, self._plan.instance.waves)
+
+    def store(self, tile: Tile, gemm: BlockGemm | WarpgroupGemm) -> None:
+        """Writes the tile. After a `BlockGemm` it reuses the operands' LDS, between barriers of its own."""
+        self.options_used.add("store")
+        plan, trace = self._plan, current()
+        comment("epilogue")
+        reuses_lds = isinstance(gemm, BlockGemm)
+        if reuses_lds and plan.epilogue.shuffle:
+            sync_lds()
+            trace.release_lds()
+        patch_bytes = plan.gemm_waves * plan.epilogue.patch_bytes
+        patches = trace.allocate_lds("patches", patch_bytes) if patch_bytes else None
+        store_results(plan.epilogue, gemm.sums, tile._output, tile._origin, patches)
+        if reuses_lds and plan.workgroups != plan.tile_map.tiles:
+            sync_lds()
+
+    def _tile(self, index: Index) -> Tile:
+        plan, (rows, columns, depth) = self._plan, self._plan.instance.tile
+        place = plan.tile_map.tile(index)
+        batch, split = let("batch", place["batch"]), let("split", place["split"])
+        origin = let("tile_m", place["m"] * rows), let("tile_n", place["n"] * columns)
+        gemm = plan.gemms.at(batch)
+        all_steps, splits = ceil_div(gemm.a.length("k"), depth), plan.tile_map.counts["split"]
+        share, extra = all_steps // splits, all_steps % splits
+        first_step = let("first_step", split * share + minimum(split, extra))
+        steps = let("steps", share + select(split < extra, 1, 0))
+        output = Output(plan.partials.view(split, batch)) if plan.partials else Output.of(gemm)
+        return Tile(steps, gemm, output, origin, first_step * depth)
+
+    def _threads(self) -> ThreadStaging:
+        if not isinstance(self._plan.staging, ThreadStaging):
+            raise InputError("`copies` and `gemm` need a pipeline marked @pipeline(copies='threads')")
+        return self._plan.staging
+
+    def _tma(self) -> TmaStaging:
+        if not isinstance(self._plan.staging, TmaStaging):
+            raise InputError("rings, TMA copies and wgmma need a pipeline marked @pipeline(copies='tma')")
+        return self._plan.staging

@@ -1,0 +1,1 @@
+"""Instances: the choices that turn a problem into one particular kernel."""

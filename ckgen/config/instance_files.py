@@ -1,0 +1,137 @@
+"""Instances in TOML files: the shipped ones, the tuned choices, and users' own. See docs/instances.md."""
+
+from __future__ import annotations
+
+import codecs
+import functools
+import json
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ckgen.config.folders import shipped
+from ckgen.config.instance import Instance
+from ckgen.config.options import checked_name, options_of, suggestion, with_options
+from ckgen.errors import InputError
+
+FORMAT = 1
+_TUNED_PREFIX = "tuned_"
+
+
+@dataclass(frozen=True)
+class Entry:
+    instance: Instance
+    description: str = ""
+    default_on: tuple[str, ...] = ()
+    """The targets on which it may be chosen when no instance is named."""
+
+
+@functools.cache
+def shipped_instances() -> Mapping[str, Entry]:
+    paths = sorted(path for path in shipped("instances").glob("*.toml") if not path.name.startswith(_TUNED_PREFIX))
+    return {entry.instance.name: entry for path in paths for entry in read_instances(path)}
+
+
+def find_instances(name_or_file: str) -> list[Instance]:
+    """A shipped instance, every instance of a file, or with `FILE:NAME` one of them."""
+    known = shipped_instances()
+    if name_or_file.lower() in known:
+        return [known[name_or_file.lower()].instance]
+    file, _, name = name_or_file.rpartition(":")
+    if not file.lower().endswith(".toml"):
+        file, name = name_or_file, ""
+    path = Path(file).expanduser()
+    if not file.lower().endswith(".toml") and not (file and path.is_file()):
+        raise InputError(f"instance {file!r} is unknown, and is no .toml file; {suggestion(file.lower(), known)}")
+    instances = {entry.instance.name.lower(): entry.instance for entry in read_instances(path)}
+    if name and name.lower() not in instances:
+        raise InputError(f"{file} has no instance {name}; {suggestion(name.lower(), instances)}")
+    return [instances[name.lower()]] if name else list(instances.values())
+
+
+def read_instances(path: Path) -> list[Entry]:
+    document = read_toml(path)
+    tables = document.pop("instances", None)
+    if tables is None and not any(key.startswith("inst") for key in document):  # one instance, at the top level
+        stem = "".join(letter if letter.isascii() and letter.isalnum() else "_" for letter in path.stem)[:70]
+        name = document.pop("name", stem if stem[:1].isalpha() else f"file_{stem}")
+        tables, document = {str(name): document} if document else {}, {}
+    for key in document:
+        raise InputError(f"{path}: key {key!r} is unknown; {suggestion(key, ['format', 'instances'])}")
+    if not isinstance(tables, dict) or not tables or not all(isinstance(table, dict) for table in tables.values()):
+        raise InputError(f"{path} has no instance; start each with a line such as [instances.my_name]")
+    entries = []
+    for name, table in tables.items():
+        try:
+            entries.append(_entry(name, table, path))
+        except InputError as error:
+            raise InputError(f"{path}, instance {name!r}: {error}") from None
+    return entries
+
+
+def instance_toml(instance: Instance) -> str:
+    """A file that `read_instances` reads back as `instance`."""
+    lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in options_of(instance).items()]
+    return "\n".join([f"format = {FORMAT}", "", f"[instances.{checked_name(instance.name)}]", *lines, ""])
+
+
+@functools.cache
+def tuned_choices(target: str) -> Mapping[tuple[str, str], Instance]:
+    """The shipped choices, by direction and shape."""
+    path = shipped("instances") / f"{_TUNED_PREFIX}{target}.toml"
+    return {
+        (direction, shape): with_options(shipped_instances()[options.pop("instance")].instance, options)
+        for direction, shapes in (read_toml(path) if path.is_file() else {}).items()
+        for shape, options in shapes.items()
+    }
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """The file's tables, with keys in lower case and its format checked and removed."""
+    try:
+        data = path.read_bytes()
+        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+        document = _lower_case(tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n")), path)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+    version = document.pop("format", FORMAT)
+    if version != FORMAT or isinstance(version, bool):
+        raise InputError(f"{path} has format = {version!r}, and this ckgen reads format {FORMAT}; upgrade ckgen")
+    return document
+
+
+def _lower_case(table: dict[str, Any], path: Path) -> dict[str, Any]:
+    result: dict[str, Any] = {}
+    for key, value in table.items():
+        lowered = _lower_case(value, path) if isinstance(value, dict) else value
+        earlier = result.get(key.lower())
+        if isinstance(earlier, dict) and isinstance(lowered, dict) and not earlier.keys() & lowered.keys():
+            lowered = earlier | lowered
+        elif earlier is not None:
+            raise InputError(f"{path} gives {key!r} twice, in different letter case; keep one")
+        result[key.lower()] = lowered
+    return result
+
+
+def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from flattened(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _entry(name: str, table: dict[str, Any], path: Path) -> Entry:
+    options = dict(flattened(table))
+    description, default_on = str(options.pop("description", "")), options.pop("default_on", [])
+    if not isinstance(default_on, list):
+        raise InputError(f"default_on = {default_on} must be a list of targets")
+    instance = with_options(Instance(checked_name(name)), options)
+    if instance.pipeline.endswith(".py"):
+        instance = replace(instance, pipeline=str(path.parent / Path(instance.pipeline).expanduser()))
+    return Entry(instance, description, tuple(default_on))

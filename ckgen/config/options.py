@@ -1,0 +1,135 @@
+"""Instances to and from flat options such as `a.k1 = 4`, as files and `--set` give them."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import typing
+from collections.abc import Iterable, Mapping
+from dataclasses import fields, replace
+from types import NoneType, UnionType
+from typing import Any, Literal
+
+from ckgen.config.instance import Instance, OperandOptions, ResultOptions
+from ckgen.descriptors.lds import LdsLayout
+from ckgen.errors import InputError
+
+_LAYOUT_TYPES = typing.get_type_hints(LdsLayout)
+_OPERAND_TYPES = _LAYOUT_TYPES | {k: v for k, v in typing.get_type_hints(OperandOptions).items() if k != "layout"}
+OPTION_TYPES: Mapping[str, Any] = {
+    **{key: kind for key, kind in typing.get_type_hints(Instance).items() if key not in ("name", "a", "b", "c")},
+    **{f"{operand}.{key}": kind for operand in "ab" for key, kind in _OPERAND_TYPES.items()},
+    **{f"c.{key}": kind for key, kind in typing.get_type_hints(ResultOptions).items()},
+}
+_MAY_BE_ZERO = ("row_padding", "period", "period_padding")
+_LARGEST = 2**16
+
+
+def with_options(instance: Instance, options: Mapping[str, Any]) -> Instance:
+    """`instance` with `options` set. Values may be text; `auto` hands a choice back to the generator."""
+    groups: dict[str, dict[str, Any]] = {"": {}, "a": {}, "b": {}, "c": {}}
+    for written, value in options.items():
+        key = option_named(written)
+        group, _, name = key.rpartition(".")
+        groups[group][name] = _convert(key, value, OPTION_TYPES[key])
+    a, b = (_with_operand_options(getattr(instance, operand), operand, groups[operand]) for operand in "ab")
+    return replace(instance, **groups[""], a=a, b=b, c=replace(instance.c, **groups["c"]))
+
+
+def options_of(instance: Instance) -> dict[str, Any]:
+    """The options that rebuild `instance`, without those that are at their defaults."""
+
+    def changed(value: Any, prefix: str, always: tuple[str, ...] = ()) -> dict[str, Any]:
+        return {
+            prefix + field.name: getattr(value, field.name)
+            for field in fields(value)
+            if prefix + field.name in OPTION_TYPES
+            and (getattr(value, field.name) != field.default or field.name in always)
+        }
+
+    options = changed(instance, "", always=("pipeline", "tile", "waves"))
+    for prefix, operand in (("a.", instance.a), ("b.", instance.b)):
+        options |= (changed(operand.layout, prefix, always=("k1",)) if operand.layout else {}) | changed(
+            operand, prefix
+        )
+    return options | changed(instance.c, "c.")
+
+
+def parse_settings(settings: Iterable[str]) -> dict[str, str]:
+    """`KEY=VALUE` words as a mapping."""
+    options = {}
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise InputError(f"--set {setting} has no value; write KEY=VALUE, such as a.k1=4")
+        options[key] = value
+    return options
+
+
+def as_text(value: Any) -> str:
+    """A value as `--set` takes it."""
+    if isinstance(value, tuple):
+        return ("x" if isinstance(value[0], int) else ",").join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def option_named(written: str) -> str:
+    key = written.strip().lower().replace("-", "_")
+    if key not in OPTION_TYPES:
+        raise InputError(f"option {written!r} is unknown; {suggestion(key, OPTION_TYPES)}")
+    return key
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    choices = list(known)
+    close = [name for name in choices if name.endswith(f".{word}")] or difflib.get_close_matches(word, choices, 1)
+    return f"did you mean {' or '.join(close)}?" if close else f"use one of {', '.join(choices)}"
+
+
+def checked_name(name: str) -> str:
+    """`name`, if it is safe in C++, in a file name and in a table."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,79}", name):
+        raise InputError(f"instance name {name!r} must be a letter and then up to 79 letters, digits or underscores")
+    return name
+
+
+def _with_operand_options(operand: OperandOptions, name: str, options: dict[str, Any]) -> OperandOptions:
+    layout = {key: options.pop(key) for key in _LAYOUT_TYPES if key in options}
+    if layout:
+        try:
+            options["layout"] = replace(operand.layout or LdsLayout(), **layout)
+        except InputError as error:
+            raise InputError(f"layout of {name}: {error}") from None
+    return replace(operand, **options)
+
+
+def _convert(key: str, value: Any, kind: Any) -> Any:
+    text = str(value).strip().lower()
+    choices = typing.get_args(kind)
+    origin = typing.get_origin(kind)
+    if origin in (UnionType, typing.Union):
+        return None if text == "auto" else _convert(key, value, next(c for c in choices if c is not NoneType))
+    if origin is tuple:
+        items = value if isinstance(value, list | tuple) else re.findall(r"[^\s,x\[\]()'\"]+", text)
+        if len(items) != len(choices):
+            raise InputError(f"{key} = {value} needs {len(choices)} entries, separated by commas")
+        result = tuple(_convert(key, item, choice) for item, choice in zip(items, choices, strict=True))
+        if choices[0] is not int and len(set(result)) < len(result):
+            raise InputError(f"{key} = {value} must name each of {', '.join(typing.get_args(choices[0]))} once")
+        return result
+    if origin is Literal:
+        if text not in choices:
+            raise InputError(f"{key} = {value} is unknown; use one of {', '.join(choices)}")
+        return text
+    if kind is bool:
+        if text not in ("true", "false"):
+            raise InputError(f"{key} = {value} must be true or false")
+        return text == "true"
+    if kind is int:
+        least = 0 if key.endswith(_MAY_BE_ZERO) else 1
+        if not re.fullmatch(r"[0-9]{1,9}", text) or not least <= int(text) <= _LARGEST:
+            raise InputError(f"{key} = {value} must be a whole number from {least} to {_LARGEST}")
+        return int(text)
+    if not isinstance(value, str):
+        raise InputError(f"{key} = {value} must be text")
+    return value.strip()

@@ -1,0 +1,1 @@
+"""Printing the IR. Nothing here knows of convolution or of pipelines."""

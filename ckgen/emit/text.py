@@ -1,0 +1,56 @@
+"""A program's IR as indented text, for reading."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+from ckgen.ir.memory import Buffer, LdsAddress, TensorMapParameter
+from ckgen.ir.program import IntParameter, Program
+from ckgen.ir.statements import Declare, For, If, Statement
+from ckgen.ir.values import Registers, Slot, Value
+
+
+def print_ir(program: Program) -> str:
+    lines = [f"# {' '.join(line.split())}" for line in program.title]
+    lines += [f"shape {one.name}: a multiple of {one.multiple}, at least {one.low}" for one in program.shapes]
+    lines += [f"require {one.condition}  # {one.reason}" for one in program.requirements]
+    lines.append(f"workspace {program.workspace_bytes} bytes")
+    for kernel in program.kernels:
+        lines += [
+            "",
+            f"kernel {kernel.name}: {kernel.workgroups} x {kernel.threads} threads, {kernel.lds_bytes} LDS bytes",
+        ]
+        for one in kernel.parameters:
+            lines.append(f"  parameter {one.variable} = {one.value}" if isinstance(one, IntParameter) else f"  {one}")
+        lines += _block(kernel.body)
+    return "\n".join(lines) + "\n"
+
+
+def _block(body: tuple[Statement, ...]) -> Iterator[str]:
+    for statement in body:
+        if isinstance(statement, For):
+            bounds = f"{statement.start}, {statement.stop}, {statement.step}"
+            lines = [f"for {statement.variable} in {'unrolled' if statement.unroll else 'loop'}({bounds}):"]
+            lines += _block(statement.body)
+        elif isinstance(statement, If):
+            lines = [f"if {statement.condition}:", *_block(statement.body)]
+            lines += ["else:", *_block(statement.otherwise)] if statement.otherwise else []
+        else:
+            lines = [str(statement.registers) if isinstance(statement, Declare) else _brief(statement)]
+        yield from (f"  {line}" for line in lines)
+
+
+def _brief(node: Any) -> str:
+    if isinstance(node, Buffer | Registers | TensorMapParameter):
+        return node.name
+    if isinstance(node, Slot):
+        return f"{node.registers.name}[{node.index}]"
+    if isinstance(node, LdsAddress):
+        return f"{node.region.name}+{node.offset}"
+    if isinstance(node, tuple):
+        return f"[{', '.join(map(_brief, node))}]"
+    if is_dataclass(node) and (isinstance(node, Statement | Value) or hasattr(node, "address")):
+        return f"{type(node).__name__}({', '.join(_brief(getattr(node, f.name)) for f in fields(node) if f.repr)})"
+    return str(node)

@@ -1,0 +1,1 @@
+"""From an operator and an instance to a program."""

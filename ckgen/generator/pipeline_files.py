@@ -1,0 +1,54 @@
+"""Finding a pipeline by name or path. The shipped ones are loaded the same way as a user's."""
+
+from __future__ import annotations
+
+import functools
+import runpy
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ckgen.blocks.workgroup import Pipeline
+from ckgen.config.folders import shipped
+from ckgen.config.options import suggestion
+from ckgen.errors import CkgenError, InputError
+
+
+def shipped_pipelines() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped("pipelines").glob("[!_]*.py"))}
+
+
+def load_pipeline(name: str) -> Pipeline:
+    if name.endswith(".py"):
+        path = Path(name).expanduser()
+        if not path.is_file():
+            raise InputError(f"pipeline file {name} does not exist")
+    elif name.lower() in (known := shipped_pipelines()):
+        path = known[name.lower()]
+    else:
+        raise InputError(f"pipeline {name} is unknown, and is no .py file; {suggestion(name.lower(), known)}")
+    return _run(str(path.resolve()), path.stat().st_mtime_ns)
+
+
+@functools.lru_cache(maxsize=64)
+def _run(path: str, _modified: int) -> Pipeline:
+    with blamed_on(path):
+        found = {value for value in runpy.run_path(path).values() if isinstance(value, Pipeline)}
+    if len(found) != 1:
+        raise InputError(f"{path} has {len(found)} functions marked @pipeline(); it must have exactly one")
+    return found.pop()
+
+
+@contextmanager
+def blamed_on(path: str) -> Iterator[None]:
+    """Reports a mistake in a user's pipeline as one message with its line."""
+    try:
+        yield
+    except Exception as error:
+        if Path(path).parent == shipped("pipelines"):
+            raise
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+        where = f"{path}:{lines[-1]}" if lines else path
+        kind = "" if isinstance(error, CkgenError) else f"{type(error).__name__}: "
+        raise InputError(f"{where}: {kind}{error}") from error

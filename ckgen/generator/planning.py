@@ -1,0 +1,143 @@
+"""Completing an instance for one operator and target, or refusing it with the reason."""
+
+from __future__ import annotations
+
+from ckgen.blocks.epilogue import EpiloguePlan, plan_epilogue
+from ckgen.blocks.gemm_plan import MOST_ACCUMULATORS, choose_instruction
+from ckgen.blocks.output import Output
+from ckgen.blocks.plan import KernelPlan, ThreadStaging, TmaStaging
+from ckgen.blocks.split_k import Partials
+from ckgen.blocks.tile_map import TileMap
+from ckgen.blocks.tma import MBARRIER_BYTES
+from ckgen.blocks.tma_plan import BOX_WIDTH, padded_to_boxes, plan_tma
+from ckgen.blocks.wgmma import WARPGROUP_WAVES, WGMMA_DEPTH, WGMMA_MOST_COLUMNS, WGMMA_ROWS
+from ckgen.blocks.workgroup import Copies
+from ckgen.config.instance import Instance, TileAxis
+from ckgen.config.options import as_text, options_of
+from ckgen.descriptors.views import GemmBatch
+from ckgen.errors import InputError, NotApplicableError
+from ckgen.generator.staging import plan_thread_staging
+from ckgen.ir.expr import INT32_MAX, Index, bounds
+from ckgen.ir.functions import ceil_div, maximum, minimum
+from ckgen.targets import Target
+
+_MOST_THREADS = 1024
+_MOST_SPLITS = 1024
+_LEAST_K_PER_SPLIT = 256
+_USUAL_OCCUPANCY = 2
+_MOST_STAGES = 8
+_LDS_RESERVED_BY_CUDA = 1024
+
+
+def plan_kernel(gemms: GemmBatch, instance: Instance, target: Target, copies: Copies) -> KernelPlan:
+    uses_tma = copies == "tma"
+    gemm_waves = instance.waves[0] * instance.waves[1] * (WARPGROUP_WAVES if uses_tma else 1)
+    threads = (gemm_waves + uses_tma) * target.wave_size
+    if uses_tma:
+        _check_warpgroups(instance, target)
+        gemms = padded_to_boxes(gemms)
+    _check_size(instance, threads, gemm_waves * target.wave_size)
+
+    sample = gemms.any()
+    rows, columns, depth = instance.tile
+    wave_tile = rows // instance.waves[0], columns // instance.waves[1], depth
+    instruction = choose_instruction(target, sample.a.buffer.dtype, gemms.tf32, instance.mfma, wave_tile)
+    counts, places = count_tiles(gemms, instance, target, uses_tma)
+    tile_map = TileMap(counts, instance.tile_order, instance.tile_group)
+    if bounds(tile_map.tiles)[0] > INT32_MAX:
+        raise NotApplicableError(
+            f"{tile_map.tiles} tiles are more than the limit of 2**31; use a larger tile or a smaller batch"
+        )
+
+    partials = None if counts["split"] == 1 else Partials.of(gemms, counts["split"])
+    output = Output(partials.view(0, 0)) if partials else Output.of(sample)
+    epilogue = plan_epilogue(instruction, wave_tile[1], output, instance.c)
+    staging: ThreadStaging | TmaStaging
+    if uses_tma:
+        staging = _plan_tma_staging(gemms, instance, target, epilogue, gemm_waves)
+    else:
+        staging = plan_thread_staging(sample, instance, target, instruction, threads)
+    workgroups = minimum(tile_map.tiles, places) if instance.persistent else tile_map.tiles
+    return KernelPlan(target, instance, gemms, staging, epilogue, tile_map, partials, workgroups, gemm_waves, threads)
+
+
+def count_tiles(
+    gemms: GemmBatch, instance: Instance, target: Target, uses_tma: bool
+) -> tuple[dict[TileAxis, Index], int]:
+    """Tiles along each axis, and how many workgroups the GPU runs at once."""
+    result = gemms.any().c
+    along_m, along_n = (
+        ceil_div(result.length(axis), length) for axis, length in zip("mn", instance.tile, strict=False)
+    )
+    places = target.compute_units * (instance.occupancy or (1 if uses_tma else _USUAL_OCCUPANCY))
+    splits = _splits(gemms, instance, gemms.count * along_m * along_n, places)
+    return {"split": splits, "batch": gemms.count, "m": along_m, "n": along_n}, places
+
+
+def _splits(gemms: GemmBatch, instance: Instance, tiles: Index, places: int) -> Index:
+    if instance.split_k:
+        return instance.split_k
+    if not gemms.splits_k:
+        return 1
+    useful = minimum(places // maximum(1, tiles), gemms.any().a.length("k") // _LEAST_K_PER_SPLIT)
+    splits: Index = maximum(1, minimum(_MOST_SPLITS, useful))
+    return splits
+
+
+def _check_size(instance: Instance, threads: int, gemm_threads: int) -> None:
+    (rows, columns, _), waves = instance.tile, instance.waves
+    if threads > _MOST_THREADS:
+        raise InputError(
+            f"waves = {as_text(waves)} needs {threads} threads, above the limit of {_MOST_THREADS}; use fewer"
+        )
+    if rows % waves[0] or columns % waves[1]:
+        raise InputError(
+            f"waves = {as_text(waves)} does not divide tile = {as_text(instance.tile)}; change one of them"
+        )
+    if rows * columns > MOST_ACCUMULATORS * gemm_threads:
+        raise InputError(
+            f"tile = {as_text(instance.tile)} gives each thread {rows * columns // gemm_threads} sums, above the limit of "
+            f"{MOST_ACCUMULATORS}; use a smaller tile or more waves"
+        )
+
+
+def _check_warpgroups(instance: Instance, target: Target) -> None:
+    if target.is_amd:
+        raise NotApplicableError(
+            f"pipeline {instance.pipeline} needs TMA and wgmma, which {target} lacks; use single_buffer, or target sm_90"
+        )
+    for key, value in options_of(instance).items():
+        if key.startswith(("a.", "b.")):
+            raise InputError(f"{key} = {as_text(value)} does not apply: TMA has one fixed layout; leave it out")
+    (rows, columns, depth), groups = instance.tile, instance.waves
+    too_wide = columns > WGMMA_MOST_COLUMNS * groups[1]
+    if rows % (WGMMA_ROWS * groups[0]) or columns % (BOX_WIDTH * groups[1]) or depth % WGMMA_DEPTH or too_wide:
+        raise InputError(
+            f"tile = {as_text(instance.tile)} over waves = {as_text(groups)} warpgroups does not suit wgmma; give each a "
+            f"multiple of {WGMMA_ROWS}x{BOX_WIDTH}x{WGMMA_DEPTH}, at most {WGMMA_MOST_COLUMNS} along N"
+        )
+    # A multiprocessor's registers come in four banks of 16,384, and the fullest bank sets the limit.
+    waves = (groups[0] * groups[1] * WARPGROUP_WAVES + 1) * (instance.occupancy or 1)
+    available = min(255, 16384 // ceil_div(waves, 4) // target.wave_size // 8 * 8)
+    sums = rows * columns // (groups[0] * groups[1] * WARPGROUP_WAVES * target.wave_size)
+    if sums + 24 > available:
+        raise InputError(
+            f"tile = {as_text(instance.tile)} needs {sums} registers a thread for sums and about 24 more, but "
+            f"{available} are available; use a smaller tile or a lower occupancy"
+        )
+
+
+def _plan_tma_staging(
+    gemms: GemmBatch, instance: Instance, target: Target, epilogue: EpiloguePlan, waves: int
+) -> TmaStaging:
+    sample, tile = gemms.any(), dict(zip("mnk", instance.tile, strict=True))
+    a, b = plan_tma("a", sample.a, tile), plan_tma("b", sample.b, tile)
+    share = (target.lds_bytes + _LDS_RESERVED_BY_CUDA) // (instance.occupancy or 1) - _LDS_RESERVED_BY_CUDA
+    fitting = (share - waves * epilogue.patch_bytes - 128) // (a.bytes + b.bytes + 2 * MBARRIER_BYTES)
+    stages = instance.stages or min(_MOST_STAGES, fitting)
+    if not 2 <= stages <= fitting:
+        raise InputError(
+            f"{stages} stage(s) of tile = {as_text(instance.tile)} are impossible: at least 2 are needed, and "
+            f"{max(0, fitting)} fit in {share} bytes of LDS; change stages, tile or occupancy"
+        )
+    return TmaStaging(a, b, stages)

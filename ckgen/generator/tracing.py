@@ -1,0 +1,74 @@
+"""Running a pipeline over a plan, which records the program."""
+
+from __future__ import annotations
+
+from ckgen.blocks.plan import KernelPlan, ThreadStaging
+from ckgen.blocks.workgroup import Pipeline, Workgroup
+from ckgen.config.instance import Instance
+from ckgen.config.options import as_text, checked_name, options_of
+from ckgen.descriptors.views import GemmBatch
+from ckgen.errors import InputError
+from ckgen.generator.pipeline_files import blamed_on, load_pipeline
+from ckgen.generator.planning import plan_kernel
+from ckgen.ir.expr import Expr
+from ckgen.ir.memory import SMALL_BUFFER_LIMIT
+from ckgen.ir.program import Kernel, Program, Requirement
+from ckgen.ir.statements import Primitive
+from ckgen.ir.trace import Trace, call
+from ckgen.targets import Target
+
+
+def plan_for(gemms: GemmBatch, instance: Instance, target: Target) -> KernelPlan:
+    return plan_kernel(gemms, instance, target, load_pipeline(instance.pipeline).copies)
+
+
+def trace_program(plan: KernelPlan) -> Program:
+    gemms, target = plan.gemms, plan.target
+    name = f"{gemms.name}_{checked_name(plan.instance.name)}"
+    kernels = [_trace_pipeline(name, plan, load_pipeline(plan.instance.pipeline))]
+    workspace, requirements = plan.partials.buffer.bytes if plan.partials else 0, gemms.requirements
+    if plan.partials:
+        kernels.append(plan.partials.reduction(f"{name}_reduce", target))
+    if isinstance(workspace, Expr):
+        requirements += (Requirement(workspace <= SMALL_BUFFER_LIMIT, "the workspace must be under 2 GiB"),)
+    return Program(_title(plan), target, tuple(kernels), workspace, gemms.shapes, requirements)
+
+
+def _trace_pipeline(name: str, plan: KernelPlan, pipeline: Pipeline) -> Kernel:
+    instance, target, source_file = plan.instance, plan.target, pipeline.function.__code__.co_filename
+    work = Workgroup(plan)
+
+    def write() -> None:
+        if plan.partials and not target.is_amd:
+            call(Primitive.LET_NEXT_KERNEL_START)
+        pipeline.function(work)
+
+    with blamed_on(source_file):
+        kernel = Trace(target, plan.threads, plan.workgroups, source_file).record(name, write, instance.occupancy)
+    if "store" not in work.options_used:
+        raise InputError(f"pipeline {instance.pipeline} never writes its result; end it with work.store(tile, gemm)")
+    for option in ("stages", "persistent"):
+        if (value := getattr(instance, option)) and option not in work.options_used:
+            raise InputError(
+                f"{option} = {as_text(value)} does not apply to pipeline {instance.pipeline}; leave it out"
+            )
+    if kernel.lds_bytes > target.lds_bytes:
+        raise InputError(
+            f"tile = {as_text(instance.tile)} takes {kernel.lds_bytes} bytes of LDS in these layouts, and {target} has "
+            f"{target.lds_bytes}; use a smaller tile or less padding"
+        )
+    return kernel
+
+
+def _title(plan: KernelPlan) -> tuple[str, ...]:
+    options = " ".join(f"{key}={as_text(value)}" for key, value in options_of(plan.instance).items())
+    lines = [f"Instance {plan.instance.name} for {plan.target}: {options}", *plan.gemms.notes]
+    if isinstance(plan.staging, ThreadStaging):
+        for name, copy in (("A", plan.staging.a), ("B", plan.staging.b)):
+            layout = " ".join(f"{key}={value}" for key, value in vars(copy.tile.layout).items() if value)
+            lines.append(
+                f"{name}: threads {as_text(copy.cluster)} in order {as_text(copy.order)}, loads of {copy.source_vector} "
+                f"along {copy.source_dim}, LDS stores of {copy.lds_vector} along {copy.lds_dim}, "
+                f"layout {layout.partition(' swizzle=none')[0]}"
+            )
+    return tuple(lines)

@@ -1,0 +1,147 @@
+"""A convolution's lengths and tensors as the generator sees them: constants, or symbols that arrive at run time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ckgen.descriptors import Descriptor
+from ckgen.descriptors.transforms import product
+from ckgen.dtypes import WIDEST_ACCESS, TensorType
+from ckgen.errors import NotApplicableError
+from ckgen.ir.expr import INT32_MAX, Index, Scope, Var
+from ckgen.ir.memory import SMALL_BUFFER_LIMIT, Buffer
+from ckgen.ir.program import Requirement
+from ckgen.operators.convolution.problem import Convolution, Direction, Layout
+
+_AXIS_NAMES = (("di", "z", "dp"), ("hi", "r", "ho"), ("wi", "s", "wo"))
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One spatial axis: the names of its dimensions in x, w and y, and then its lengths."""
+
+    input: str
+    tap: str
+    output: str
+    inputs: Index
+    taps: Index
+    outputs: Index
+    stride: Index
+    dilation: Index
+    pad_before: Index
+    pad_after: Index
+
+
+@dataclass(frozen=True)
+class Geometry:
+    description: str
+    groups: Index
+    channels: Index
+    """Of one group, like `filters`."""
+    filters: Index
+    axes: tuple[Axis, ...]
+    descriptors: Mapping[str, Descriptor]
+    buffers: Mapping[str, Buffer]
+    shapes: tuple[Var, ...] = ()
+    requirements: tuple[Requirement, ...] = ()
+
+
+def shape_values(problem: Convolution) -> dict[str, int]:
+    """The problem's lengths, under the names of a run-time instance's symbols."""
+    values = {
+        "batch_size": problem.batch,
+        "groups": problem.groups,
+        "channels": problem.in_channels // problem.groups,
+        "filters": problem.out_channels // problem.groups,
+    }
+    window = problem.window
+    for place, letter in enumerate("dhw"[-len(problem.image) :]):
+        for name, lengths in (
+            ("inputs", problem.image),
+            ("taps", problem.taps),
+            ("outputs", problem.output),
+            ("stride", window.stride),
+            ("dilation", window.dilation),
+            ("pad_before", window.pad_before),
+            ("pad_after", window.pad_after),
+        ):
+            values[f"{name}_{letter}"] = lengths[place]
+    return values
+
+
+def buffer_names(problem: Convolution) -> dict[str, str]:
+    """What the kernel calls each of the problem's tensors."""
+    backward = problem.direction is not Direction.FORWARD
+    return {name: "d" * (backward and name in ("y", problem.result)) + name for name in problem.tensors}
+
+
+def static_geometry(problem: Convolution) -> Geometry:
+    values = shape_values(problem)
+    axes = _axes(len(problem.image), values)
+    descriptors, buffers = {}, {}
+    for name, lengths in _tensor_lengths(values, axes).items():
+        tensor = problem.tensors[name]
+        descriptors[name] = Descriptor.strided(lengths, dict(zip(lengths, tensor.strides, strict=True)))
+        buffers[name] = Buffer(buffer_names(problem)[name], tensor.dtype, tensor.span_bytes, tensor.alignment)
+    description = f"Convolution, {problem.direction}: {problem.name}"
+    return Geometry(description, problem.groups, values["channels"], values["filters"], axes, descriptors, buffers)
+
+
+def runtime_geometry(problem: Convolution) -> Geometry:
+    """The geometry of all packed, channels-last problems with the rank, types and direction of `problem`."""
+    if problem.direction is Direction.BACKWARD_DATA:
+        raise NotApplicableError("shapes = runtime does not apply to backward data; use shapes=static")
+    for name, tensor in problem.tensors.items():
+        if not _is_packed_channels_last(tensor):
+            raise NotApplicableError(
+                f"shapes = runtime needs packed, channels-last tensors aligned to 16 bytes, and {name} has strides "
+                f"{tensor.strides} and alignment {tensor.alignment}; use shapes=static"
+            )
+    vector = WIDEST_ACCESS // problem.dtype.bytes
+    symbols = {}
+    for name in shape_values(problem):
+        multiple = vector if name in ("channels", "filters") else 1
+        symbols[name] = Var(name, 0 if name.startswith("pad") else multiple, INT32_MAX, multiple, Scope.HOST)
+    axes = _axes(len(problem.image), symbols)
+    descriptors, buffers, requirements = {}, {}, []
+    for name, lengths in _tensor_lengths(symbols, axes).items():
+        outer, channel, *spatial = lengths
+        descriptors[name] = Descriptor.packed({dim: lengths[dim] for dim in (outer, *spatial, channel)})
+        dtype = problem.tensors[name].dtype
+        buffers[name] = Buffer(buffer_names(problem)[name], dtype, product([*lengths.values(), dtype.bytes]))
+        requirements.append(Requirement(buffers[name].bytes <= SMALL_BUFFER_LIMIT, f"{name} must be under 2 GiB"))
+    return Geometry(
+        f"Convolution, {problem.direction}: {problem.dtype}, {len(axes)}-D, channels last, shapes given at run time",
+        symbols["groups"],
+        symbols["channels"],
+        symbols["filters"],
+        axes,
+        descriptors,
+        buffers,
+        tuple(symbols.values()),
+        tuple(requirements),
+    )
+
+
+def _axes(rank: int, values: Mapping[str, Index]) -> tuple[Axis, ...]:
+    keys = ("inputs", "taps", "outputs", "stride", "dilation", "pad_before", "pad_after")
+    return tuple(
+        Axis(*names, *(values[f"{key}_{letter}"] for key in keys))
+        for names, letter in zip(_AXIS_NAMES[-rank:], "dhw"[-rank:], strict=True)
+    )
+
+
+def _tensor_lengths(values: Mapping[str, Index], axes: tuple[Axis, ...]) -> dict[str, dict[str, Index]]:
+    batch, groups, channels, filters = (values[key] for key in ("batch_size", "groups", "channels", "filters"))
+    return {
+        "x": {"n": batch, "c": groups * channels} | {axis.input: axis.inputs for axis in axes},
+        "w": {"k": groups * filters, "c": channels} | {axis.tap: axis.taps for axis in axes},
+        "y": {"n": batch, "k": groups * filters} | {axis.output: axis.outputs for axis in axes},
+    }
+
+
+def _is_packed_channels_last(tensor: TensorType) -> bool:
+    packed = TensorType.packed(tensor.dtype, tensor.shape, Layout.CHANNELS_LAST.order(len(tensor.shape)))
+    same = (length == 1 or a == b for length, a, b in zip(tensor.shape, tensor.strides, packed.strides, strict=True))
+    return tensor.alignment >= WIDEST_ACCESS and all(same)

@@ -1,0 +1,1 @@
+"""Choosing, building and running kernels for a problem."""

@@ -1,0 +1,1 @@
+"""Named instances and tuned choices, as TOML."""

@@ -1,0 +1,1 @@
+"""Gridwise pipelines, one a file, written in `ckgen.lang`."""
