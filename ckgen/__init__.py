@@ -1,1 +1,9 @@
-"""A Composable-Kernel-style tile-program generator."""
+"""A Composable-Kernel-style tile-program generator.
+
+Public are the names here and those in `ckgen.descriptors`, `ckgen.lang` and `ckgen.testing`; all else is private.
+"""
+
+from ckgen.convolutions import conv_backward_data, conv_backward_weight, conv_forward
+from ckgen.errors import CkgenError, InputError
+
+__all__ = ["CkgenError", "InputError", "conv_backward_data", "conv_backward_weight", "conv_forward"]

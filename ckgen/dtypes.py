@@ -75,5 +75,15 @@ class TensorType:
         return 1 + sum((length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True))
 
     @property
+    def overlaps_itself(self) -> bool:
+        """Whether two elements may share memory. Views whose axes interleave count as overlapping."""
+        reach = 0
+        for stride, length in sorted(zip(self.strides, self.shape, strict=True)):
+            if length > 1 and stride <= reach:
+                return self.size > 0
+            reach += (length - 1) * stride
+        return False
+
+    @property
     def span_bytes(self) -> int:
         return self.span * self.dtype.bytes

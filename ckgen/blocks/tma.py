@@ -16,7 +16,7 @@ _SWIZZLE_PERIOD = 1024
 
 
 class Ring:
-    """Stages of A and B tiles. Each has a `full` barrier that TMA signals, and an `empty` one that consumer waves do."""
+    """Stages of A and B tiles. TMA signals a stage's `full` barrier, and the consumer waves its `empty` one."""
 
     def __init__(self, a: TmaPlan, b: TmaPlan, stages: int, consumer_waves: int) -> None:
         trace = current()

@@ -126,8 +126,8 @@ class _Matcher:
         outer_axis = next(axis for axis in view.axes if axis != inner_axis)
         if self.tile[inner_axis] % BOX_WIDTH or self.tile[outer_axis] > _MOST_BOX_ROWS:
             self.refuse(
-                f"the tile is {self.tile[inner_axis]} along {inner_axis} and {self.tile[outer_axis]} along {outer_axis}, "
-                f"but must be a multiple of {BOX_WIDTH} and at most {_MOST_BOX_ROWS}"
+                f"the tile is {self.tile[inner_axis]} along {inner_axis} and {self.tile[outer_axis]} along "
+                f"{outer_axis}, but must be a multiple of {BOX_WIDTH} and at most {_MOST_BOX_ROWS}"
             )
         channel = self.fastest_dimension(inner_axis)
         if multiple_of(self.index[channel] - self.symbols[list(view.dimensions(inner_axis))[-1]]) % 8:

@@ -82,7 +82,9 @@ def tuned_choices(target: str) -> Mapping[tuple[str, str], Instance]:
     """The shipped choices, by direction and shape."""
     path = shipped("instances") / f"{_TUNED_PREFIX}{target}.toml"
     return {
-        (direction, shape): with_options(shipped_instances()[options.pop("instance")].instance, options)
+        (direction, shape): with_options(
+            shipped_instances()[options.pop("instance")].instance, dict(flattened(options))
+        )
         for direction, shapes in (read_toml(path) if path.is_file() else {}).items()
         for shape, options in shapes.items()
     }

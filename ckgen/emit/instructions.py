@@ -83,7 +83,8 @@ def tma_wrapper(statement: TmaLoad) -> str:
     ]
     inputs = ['"r"(lds_address(to))', '"l"(&map)', '"r"(lds_address(barrier))']
     inputs += [f'"r"(c{i})' for i in range(rank)] + [f'"h"(tap{i})' for i in range(taps)]
-    head = f"CK_INLINE void {tma_function(statement)}(char* to, const tensor_map& map, char* barrier, {', '.join(parameters)})"
+    parameters = ["char* to", "const tensor_map& map", "char* barrier", *parameters]
+    head = f"CK_INLINE void {tma_function(statement)}({', '.join(parameters)})"
     return f"{head} {{\n{_assembly('asm volatile', text, [], inputs, memory=True)}\n}}"
 
 

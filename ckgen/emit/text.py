@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import fields, is_dataclass
+from dataclasses import fields
 from typing import Any
 
 from ckgen.ir.memory import Buffer, LdsAddress, TensorMapParameter
 from ckgen.ir.program import IntParameter, Program
-from ckgen.ir.statements import Declare, For, If, Statement
+from ckgen.ir.statements import Declare, For, If, Statement, WgmmaOperand
 from ckgen.ir.values import Registers, Slot, Value
 
 
@@ -51,6 +51,7 @@ def _brief(node: Any) -> str:
         return f"{node.region.name}+{node.offset}"
     if isinstance(node, tuple):
         return f"[{', '.join(map(_brief, node))}]"
-    if is_dataclass(node) and (isinstance(node, Statement | Value) or hasattr(node, "address")):
-        return f"{type(node).__name__}({', '.join(_brief(getattr(node, f.name)) for f in fields(node) if f.repr)})"
+    if isinstance(node, Statement | Value | WgmmaOperand):
+        whole: Any = node
+        return f"{type(node).__name__}({', '.join(_brief(getattr(node, f.name)) for f in fields(whole) if f.repr)})"
     return str(node)

@@ -96,15 +96,15 @@ def _check_size(instance: Instance, threads: int, gemm_threads: int) -> None:
         )
     if rows * columns > MOST_ACCUMULATORS * gemm_threads:
         raise InputError(
-            f"tile = {as_text(instance.tile)} gives each thread {rows * columns // gemm_threads} sums, above the limit of "
-            f"{MOST_ACCUMULATORS}; use a smaller tile or more waves"
+            f"tile = {as_text(instance.tile)} gives each thread {rows * columns // gemm_threads} sums, above the "
+            f"limit of {MOST_ACCUMULATORS}; use a smaller tile or more waves"
         )
 
 
 def _check_warpgroups(instance: Instance, target: Target) -> None:
     if target.is_amd:
         raise NotApplicableError(
-            f"pipeline {instance.pipeline} needs TMA and wgmma, which {target} lacks; use single_buffer, or target sm_90"
+            f"pipeline {instance.pipeline} needs TMA and wgmma, which {target} lacks; use single_buffer or sm_90"
         )
     for key, value in options_of(instance).items():
         if key.startswith(("a.", "b.")):
@@ -113,8 +113,8 @@ def _check_warpgroups(instance: Instance, target: Target) -> None:
     too_wide = columns > WGMMA_MOST_COLUMNS * groups[1]
     if rows % (WGMMA_ROWS * groups[0]) or columns % (BOX_WIDTH * groups[1]) or depth % WGMMA_DEPTH or too_wide:
         raise InputError(
-            f"tile = {as_text(instance.tile)} over waves = {as_text(groups)} warpgroups does not suit wgmma; give each a "
-            f"multiple of {WGMMA_ROWS}x{BOX_WIDTH}x{WGMMA_DEPTH}, at most {WGMMA_MOST_COLUMNS} along N"
+            f"tile = {as_text(instance.tile)} over waves = {as_text(groups)} warpgroups does not suit wgmma; give "
+            f"each a multiple of {WGMMA_ROWS}x{BOX_WIDTH}x{WGMMA_DEPTH}, at most {WGMMA_MOST_COLUMNS} along N"
         )
     # A multiprocessor's registers come in four banks of 16,384, and the fullest bank sets the limit.
     waves = (groups[0] * groups[1] * WARPGROUP_WAVES + 1) * (instance.occupancy or 1)

@@ -32,8 +32,8 @@ def plan_thread_staging(
     dtype = gemm.a.buffer.dtype
     if (rows + columns) * depth * dtype.bytes > target.lds_bytes:
         raise InputError(
-            f"tile = {as_text(instance.tile)} needs at least {(rows + columns) * depth * dtype.bytes} bytes of LDS, and "
-            f"{target} has {target.lds_bytes}; use a smaller tile"
+            f"tile = {as_text(instance.tile)} needs at least {(rows + columns) * depth * dtype.bytes} bytes of LDS, "
+            f"and {target} has {target.lds_bytes}; use a smaller tile"
         )
     copies = []
     for name, view, length, options in (("a", gemm.a, rows, instance.a), ("b", gemm.b, columns, instance.b)):

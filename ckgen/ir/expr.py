@@ -216,13 +216,13 @@ def combine(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
         return atom if (coefficient, constant) == (1, 0) else Sum(terms, constant)
     # d * (x / d) + x % d is x, so a merged index costs nothing where memory is contiguous.
     divisions = [atom for atom in terms if isinstance(atom, Op) and atom.name in ("div", "mod")]
-    for atom in divisions if len(divisions) > 1 else ():
-        whole, divisor = atom.args
-        if atom.name == "mod" and isinstance(divisor, int):
+    for division in divisions if len(divisions) > 1 else ():
+        whole, divisor = division.args
+        if division.name == "mod" and isinstance(divisor, int):
             quotient = whole // divisor
-            if isinstance(quotient, Op) and terms.get(quotient) == terms[atom] * divisor:
+            if isinstance(quotient, Op) and terms.get(quotient) == terms[division] * divisor:
                 del terms[quotient]
-                scale = terms.pop(atom)
+                scale = terms.pop(division)
                 return combine([*terms.items(), (whole, scale)], constant)
     return Sum(terms, constant)
 

@@ -19,7 +19,7 @@ def finish(body: Body, unique: Callable[[str], str]) -> tuple[Body, tuple[Parame
     body = _without_dead_code(body, _live_variables(body))
     operands = [leaf for statement in walk(body) for leaf in leaves(statement)]
     named = [leaf for leaf in operands if isinstance(leaf, Buffer | TensorMapParameter | FloatParameter)]
-    parameters: list[Parameter] = sorted(set(named), key=lambda one: (isinstance(one, FloatParameter), one.name))
+    parameters: list[Parameter] = [*sorted(set(named), key=lambda one: (isinstance(one, FloatParameter), one.name))]
     parameters += [
         IntParameter(Var(f"{buffer.name}_bytes", 0, INT32_MAX), buffer.bytes)
         for buffer in parameters

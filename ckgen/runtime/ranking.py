@@ -12,14 +12,16 @@ from ckgen.targets import Target
 # In multiply-adds: what it costs to bring in one operand element, and to write one result.
 _LOAD_COST = 48
 _STORE_COST = 160
+_SIMDS = 4
 
 
 def modelled_cost(gemms: GemmBatch, instance: Instance, target: Target, uses_tma: bool) -> float:
-    """The work of the busiest compute unit. Only its order matters."""
+    """The work of the busiest SIMD. Only its order matters."""
     rows, columns, depth = instance.tile
     counts, _ = count_tiles(gemms, instance, target, uses_tma)
     splits, batches, along_m, along_n = (bounds(counts[axis])[1] for axis in ("split", "batch", "m", "n"))
     low, high = bounds(ceil_div(gemms.any().a.length("k"), depth))
     steps = max(1, (low + high) / 2 / splits)
     tile = steps * depth * (rows * columns + _LOAD_COST * (rows + columns)) + _STORE_COST * rows * columns
-    return float(ceil_div(splits * batches * along_m * along_n, target.compute_units) * tile)
+    waves = _SIMDS if uses_tma else min(_SIMDS, instance.waves[0] * instance.waves[1])
+    return float(ceil_div(splits * batches * along_m * along_n * waves, target.compute_units * _SIMDS) * tile / waves)

@@ -87,7 +87,7 @@ def choose(problem: Convolution, target: Target, options: Mapping[str, Any] | No
 
 
 def default_instances(problem: Convolution, target: Target, options: Mapping[str, Any]) -> Iterator[Instance]:
-    """The shipped tuned choice, if any, and then the target's default instances by modelled cost; all with `options`."""
+    """The shipped tuned choice, if any, then the target's default instances by modelled cost; all with `options`."""
     wanted = with_options(Instance(), options)
     keys = set(map(option_named, options))
     defaults = [entry.instance for entry in shipped_instances().values() if target.name in entry.default_on]

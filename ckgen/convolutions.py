@@ -1,0 +1,182 @@
+"""Convolutions on arrays, with the arguments of `torch.nn.grad`. See docs/python.md."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+import numpy as np
+
+from ckgen.dtypes import DType, TensorType, dtype_named
+from ckgen.errors import InputError
+from ckgen.operators.convolution.problem import Convolution, Direction, Layout, Sizes, Window
+from ckgen.runtime.arrays import Argument, run_on_arrays
+from ckgen.runtime.executable import compile_solution
+from ckgen.runtime.request import Request
+from ckgen.runtime.solution import Solution
+from ckgen.toolchain import Binary
+
+PerAxis = int | Sequence[int]
+Padding = int | Sequence[int | Sequence[int]]
+
+
+class Keywords(TypedDict, total=False):
+    instance: str | None
+    """A shipped instance's name, or an instance file."""
+    options: Mapping[str, Any]
+    """Changes to the instance, as `--set` takes them."""
+    out: Any
+    """The array to write. It must not overlap the inputs."""
+    out_dtype: Any
+    """The inputs' type, or fp32."""
+    alpha: float
+    beta: float
+    """result = alpha x the convolution + beta x `out`. With beta = 0, `out` is never read."""
+    tf32: bool
+
+
+def conv_backward_weight(
+    x: Any,
+    weight_shape: Sequence[int],
+    dy: Any,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    *,
+    target: str | None = None,
+    **keywords: Unpack[Keywords],
+) -> Any:
+    """The gradient of the weight, (K, C / groups, filter), in the memory layout of `x`."""
+    arguments = {"x": Argument.of("x", x), "y": Argument.of("dy", dy)}
+    window = _window(arguments["x"], stride, padding, dilation)
+    shape = _integers("weight_shape", weight_shape)
+    return _run(Direction.BACKWARD_WEIGHT, arguments, shape, window, groups, target, keywords)
+
+
+def conv_backward_data(
+    input_shape: Sequence[int],
+    w: Any,
+    dy: Any,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    *,
+    target: str | None = None,
+    **keywords: Unpack[Keywords],
+) -> Any:
+    """The gradient of the input, (N, C, image), in the memory layout of `dy`. It is also the transposed convolution."""
+    arguments = {"y": Argument.of("dy", dy), "w": Argument.of("w", w)}
+    window = _window(arguments["y"], stride, padding, dilation)
+    shape = _integers("input_shape", input_shape)
+    return _run(Direction.BACKWARD_DATA, arguments, shape, window, groups, target, keywords)
+
+
+def conv_forward(
+    x: Any,
+    w: Any,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    *,
+    target: str | None = None,
+    **keywords: Unpack[Keywords],
+) -> Any:
+    """The convolution, (N, K, output), in the memory layout of `x`."""
+    arguments = {"x": Argument.of("x", x), "w": Argument.of("w", w)}
+    window = _window(arguments["x"], stride, padding, dilation)
+    image, weight = arguments["x"].type.shape, arguments["w"].type.shape
+    output = window.output(image[2:], weight[2:])
+    return _run(Direction.FORWARD, arguments, (image[0], weight[0], *output), window, groups, target, keywords)
+
+
+def _run(
+    direction: Direction,
+    arguments: dict[str, Argument],
+    shape: Sizes,
+    window: Window,
+    groups: int,
+    target: str | None,
+    keywords: Keywords,
+) -> Any:
+    if unknown := keywords.keys() - Keywords.__annotations__.keys():
+        raise TypeError(f"unexpected keyword {min(unknown)!r}; the others are {', '.join(Keywords.__annotations__)}")
+    [result] = set("xwy") - arguments.keys()
+    tensors = {name: one.type for name, one in arguments.items()}
+    dtype = _dtype(keywords["out_dtype"]) if keywords.get("out_dtype") is not None else None
+    alpha, beta = float(keywords.get("alpha", 1)), float(keywords.get("beta", 0))
+    if (out := keywords.get("out")) is not None:
+        arguments[result] = Argument.of("out", out, written=True)
+        given = tensors[result] = arguments[result].type
+        if given.shape != shape or given.dtype != (dtype or given.dtype):
+            raise InputError(f"out is {given.dtype} {given.shape}, but the result is {dtype or given.dtype} {shape}")
+        if given.overlaps_itself:
+            raise InputError(f"out has strides {given.strides}, so its elements share memory; pass a plain array")
+    elif beta:
+        raise InputError(f"beta = {beta} scales what `out` holds; pass `out`, or leave beta at 0")
+    else:
+        order = _layout(list(tensors.values())).order(len(shape))
+        tensors[result] = TensorType.packed(dtype or next(iter(tensors.values())).dtype, shape, order[: len(shape)])
+    [groups], tf32 = _integers("groups", [groups]), bool(keywords.get("tf32"))
+    problem = Convolution(direction, tensors["x"], tensors["w"], tensors["y"], window, groups, alpha, beta, tf32)
+    request, *others = Request.all_from(target, keywords.get("instance"), keywords.get("options") or {})
+    if others:
+        raise InputError(f"{keywords['instance']} has several instances; name one, as in {request.instance_source}")
+    is_users_pipeline = any(str(value).endswith(".py") for _, value in request.options) or (
+        request.instance is not None and request.instance.pipeline.endswith(".py")
+    )
+    build = _build.__wrapped__ if is_users_pipeline else _build  # a user's file may have changed since the last call
+    return run_on_arrays(*build(problem, request), arguments)
+
+
+@functools.lru_cache(maxsize=256)
+def _build(problem: Convolution, request: Request) -> tuple[Solution, Binary]:
+    solution = request.solve(problem)
+    return solution, compile_solution(solution)
+
+
+def _layout(tensors: list[TensorType]) -> Layout:
+    """That of the first tensor which shows one; with one channel, or one pixel, both layouts look alike."""
+    for tensor in tensors:
+        pixel_strides = [s for length, s in zip(tensor.shape[2:], tensor.strides[2:], strict=True) if length > 1]
+        if pixel_strides and tensor.shape[1] > 1 and tensor.size:
+            return Layout.CHANNELS_LAST if tensor.strides[1] < min(pixel_strides) else Layout.CHANNELS_FIRST
+    first = tensors[0]
+    return (
+        Layout.CHANNELS_LAST if first.strides[1] == 1 and first.strides[-1] == first.shape[1] else Layout.CHANNELS_FIRST
+    )
+
+
+def _window(like: Argument, stride: PerAxis, padding: Padding, dilation: PerAxis) -> Window:
+    rank = len(like.type.shape) - 2
+    if not 1 <= rank <= 3:
+        raise InputError(f"shape {like.type.shape} must be (batch, channels, 1 to 3 spatial lengths)")
+
+    def per_axis(value: Any) -> list[Any]:
+        values = list(value) if _is_list(value) else [value]
+        return values * rank if len(values) == 1 else values
+
+    pairs = [_integers("padding", one if _is_list(one) else [one, one]) for one in per_axis(padding)]
+    if any(len(pair) != 2 for pair in pairs):
+        raise InputError(f"padding {padding} must give each axis one number, or a pair (before, after)")
+    before, after = (tuple(pair[end] for pair in pairs) for end in range(2))
+    return Window(_integers("stride", per_axis(stride)), _integers("dilation", per_axis(dilation)), before, after)
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def _integers(name: str, values: Any) -> Sizes:
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise InputError(f"{name} must be made of whole numbers, not {values!r}") from None
+
+
+def _dtype(value: Any) -> DType:
+    return dtype_named(np.dtype(value).name if isinstance(value, type) else str(value).removeprefix("torch."))

@@ -1,0 +1,86 @@
+"""Users' arrays, on the host or on a GPU, and running a solution on them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from ckgen.devices import dlpack, open_device, open_gpu
+from ckgen.dtypes import TensorType, dtype_named
+from ckgen.errors import InputError
+from ckgen.runtime.executable import Executable
+from ckgen.runtime.host_run import Bytes, HostRunner, allocated
+from ckgen.runtime.solution import Solution
+from ckgen.toolchain import Binary
+
+
+@dataclass(frozen=True)
+class Argument:
+    type: TensorType
+    array: Any
+    on_gpu: dlpack.BorrowedArray | None = None
+
+    @staticmethod
+    def of(name: str, array: Any, *, written: bool = False) -> Argument:
+        if dlpack.is_gpu_array(array):
+            borrowed = dlpack.borrow(array)
+            return Argument(borrowed.type, array, borrowed)
+        if not isinstance(array, np.ndarray):
+            raise InputError(
+                f"{name} is a {type(array).__name__} on the host; pass a numpy array, or a GPU array that has DLPack"
+            )
+        try:
+            dtype = dtype_named(array.dtype.name)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+        if not array.dtype.isnative or any(stride < 0 or stride % dtype.bytes for stride in array.strides):
+            if written:
+                raise InputError(f"{name} has byte strides {array.strides} or a foreign byte order; pass a plain array")
+            array = array.astype(dtype.numpy, order="K")
+        if written and not array.flags.writeable:
+            raise InputError(f"{name} is read-only; pass an array that can be written")
+        return Argument(TensorType(dtype, array.shape, tuple(s // dtype.bytes for s in array.strides)), array)
+
+    def span(self) -> Bytes:
+        """The bytes from a host array's first element to its last."""
+        return as_strided(self.array, (self.type.span,), (self.type.dtype.bytes,)).view(np.uint8)
+
+
+def run_on_arrays(solution: Solution, binary: Binary, arguments: Mapping[str, Argument]) -> Any:
+    """The result: the argument given for it, or else a new array where the operands lie."""
+    places = {(one.on_gpu.kind, one.on_gpu.ordinal) if one.on_gpu else None for one in arguments.values()}
+    if len(places) > 1:
+        raise InputError("the arrays lie on different devices; move them all to the host, or all to one GPU")
+    place = places.pop()
+    if place is None:
+        return _run_on_host_arrays(solution, binary, arguments)
+    problem, gpu = solution.problem, open_gpu(binary.target, place[1])
+    addresses = {name: one.on_gpu.address for name, one in arguments.items() if one.on_gpu}
+    if problem.result in arguments:
+        result = arguments[problem.result].array
+    else:
+        result = dlpack.GpuArray(gpu, problem.tensors[problem.result])
+        addresses[problem.result] = result.address
+    with allocated(gpu, solution.workspace_bytes) as workspace:
+        Executable(solution, binary, gpu).launch(addresses, workspace)
+        gpu.synchronize(0)
+    return result
+
+
+def _run_on_host_arrays(solution: Solution, binary: Binary, arguments: Mapping[str, Argument]) -> Any:
+    problem, device = solution.problem, open_device(binary.target)
+    tensor = problem.tensors[problem.result]
+    buffers = {problem.result: np.empty(tensor.span_bytes, np.uint8)}
+    buffers |= {name: one.span() for name, one in arguments.items()}
+    with HostRunner(device) as runner:
+        data = runner.run(Executable(solution, binary, device), buffers)
+    strides = tuple(stride * tensor.dtype.bytes for stride in tensor.strides)
+    result = np.ndarray(tensor.shape, tensor.dtype.numpy, data, strides=strides)
+    if problem.result not in arguments:
+        return result
+    arguments[problem.result].array[...] = result
+    return arguments[problem.result].array

@@ -1,0 +1,54 @@
+"""What a user asked for, apart from the problem: target, instance, options and compiler."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ckgen.config.instance import Instance
+from ckgen.config.instance_files import find_instances
+from ckgen.config.options import as_text, with_options
+from ckgen.devices import default_target
+from ckgen.generator.pipeline_files import load_pipeline
+from ckgen.operators.convolution.problem import Convolution
+from ckgen.runtime.solution import Solution, choose, solve
+from ckgen.targets import Target, target_named
+
+
+@dataclass(frozen=True)
+class Request:
+    target: Target
+    instance: Instance | None = None
+    """`None` asks for the default choice."""
+    options: tuple[tuple[str, str], ...] = ()
+    instance_source: str | None = None
+    compiler: str | None = None
+
+    @staticmethod
+    def all_from(
+        target: str | None, instance: str | None, options: Mapping[str, Any], compiler: str | None = None
+    ) -> list[Request]:
+        """One request for each instance that `instance` stands for. What is wrong for any problem is refused here."""
+        chosen = target_named(target or default_target())
+        instances = find_instances(instance) if instance is not None else []
+        for one in instances or [Instance()]:
+            load_pipeline(with_options(one, options).pipeline)
+        texts = tuple((key, as_text(tuple(v) if isinstance(v, list) else v)) for key, v in options.items())
+        sources = [instance if len(instances) == 1 else f"{instance}:{one.name}" for one in instances]
+        requests = [
+            Request(chosen, one, texts, source, compiler) for one, source in zip(instances, sources, strict=True)
+        ]
+        return requests or [Request(chosen, None, texts, None, compiler)]
+
+    def solve(self, problem: Convolution) -> Solution:
+        if self.instance is None:
+            return choose(problem, self.target, dict(self.options))
+        return solve(problem, self.target, with_options(self.instance, dict(self.options)))
+
+    def flags(self) -> list[str]:
+        """The command-line words that ask for the same."""
+        words = ["--target", self.target.name]
+        words += ["--instance", self.instance_source] if self.instance_source else []
+        words += ["--compiler", self.compiler] if self.compiler else []
+        return words + [word for key, value in self.options for word in ("--set", f"{key}={value}")]
