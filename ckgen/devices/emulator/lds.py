@@ -199,8 +199,8 @@ class Lds:
         in_window = index + (np.arange(waves)[:, None] * span - start * 64) // unit
         in_window = np.where(active, in_window, -1)
         touched.view(f"u{unit}")[in_window] = (1 << 8 * unit) - 1
-        own = np.packbits(touched[:-unit], bitorder="little").view(np.uint64)
-        own = own.reshape(waves // self.waves, self.waves, stop - start)
+        packed = np.packbits(touched[:-unit], bitorder="little").view(np.uint64)
+        own = packed.reshape(waves // self.waves, self.waves, stop - start)
         others = _of_other_waves(own)
 
         shared = None

@@ -20,7 +20,7 @@ SCALAR_REGISTERS = 130
 FIRST_AGPR = 256
 
 POISON = 0xFFD5FFD5
-"""In registers never written: NaN in fp32, fp16 and bf16. Compilers read such registers harmlessly, so it is no fault."""
+"""In registers never written: NaN in fp32, fp16 and bf16. Compilers read these harmlessly, so it is no fault."""
 
 SCRATCH_DESCRIPTOR_FLAG = 1 << 23
 """ADD_TID_ENABLE in a buffer descriptor's last word, which only the scratch descriptor sets."""

@@ -35,7 +35,7 @@ class DenseAllocation:
         self.size = size
         self.data = np.full(size, UNWRITTEN_BYTE, np.uint8)
 
-    def gather(self, offsets: NDArray[Any], width: int) -> NDArray[Any]:
+    def gather(self, offsets: NDArray[Any], width: int) -> Any:
         return elements(self.data, width)[offsets]
 
     def scatter(self, offsets: NDArray[Any], values: NDArray[Any]) -> None:
@@ -60,7 +60,7 @@ class LazyAllocation:
         self.clean: OrderedDict[int, Bytes] = OrderedDict()
         self.written: dict[int, Bytes] = {}
 
-    def gather(self, offsets: NDArray[Any], width: int) -> NDArray[Any]:
+    def gather(self, offsets: NDArray[Any], width: int) -> Any:
         _, data, local = self._window(offsets, width)
         return elements(data, width)[local]
 

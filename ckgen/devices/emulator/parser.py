@@ -10,7 +10,7 @@ from functools import lru_cache
 from ckgen.devices.emulator.listing import Argument, Instruction, Kernel, Listing
 
 _LABEL = re.compile(r"([\w.$]+):")
-_SOURCE = re.compile(r"([^\s/\\]+:[1-9]\d*)(?::\d+)?[\s\]]*$")
+_SOURCE = re.compile(r"(?:^|[\s/\\])([^\s/\\:]+:[1-9]\d*)(?::\d+)?[\s\]]*$")
 _METADATA_FIELD = re.compile(r"( *)(- )?\.(\w+):\s*(.*)")
 _OPERAND_SEPARATOR = re.compile(r",\s+(?![^\[(]*[\])])")
 _INTEGER_BYTES = {".byte": 1, ".short": 2, ".long": 4, ".quad": 8}

@@ -59,7 +59,8 @@ class Program:
         return self._blocks[start]
 
     def _decode_block(self, start: int) -> Block:
-        instructions, steps = self.kernel.instructions, []
+        instructions = self.kernel.instructions
+        steps: list[tuple[Instruction, int, Step]] = []
         for index in range(start, len(instructions)):
             instruction = instructions[index]
             if index > start and index in self._entries:

@@ -15,7 +15,10 @@ from ckgen.devices.emulator.scoreboard import InFlight
 
 _DWORDS = {"dword": Transfer(4)} | {f"dwordx{count}": Transfer(4 * count) for count in (2, 3, 4)}
 _LOADS = _DWORDS | {
-    **{"ubyte": Transfer(1), "sbyte": Transfer(1, True), "ushort": Transfer(2), "sshort": Transfer(2, True)},
+    "ubyte": Transfer(1),
+    "sbyte": Transfer(1, True),
+    "ushort": Transfer(2),
+    "sshort": Transfer(2, True),
     **{
         f"{name}_{suffix}": Transfer(width, name == "sbyte", half)
         for name, width in (("ubyte", 1), ("sbyte", 1), ("short", 2))

@@ -40,7 +40,7 @@ def _to_float32(kind: str, flushes: bool) -> Array:
     return bits.astype(U16).view(F16).astype(F32) if kind == "f16" else (bits << 16).view(F32)
 
 
-def _operand(m: Machine, registers: Registers, size: int, table: Array | None, rows: Array | None) -> Array:
+def _operand(m: Machine, registers: Registers, size: int, table: Array | None, rows: Array | None) -> Any:
     """[wave, k, M] in fp32, with M in the order `rows`. An operand serves several MFMAs, so it is remembered."""
     data = m.v[registers.span]
     if m.waves is not None:
