@@ -5,12 +5,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from ckgen.checking import Checker
 from ckgen.devices import default_target, open_device, open_gpu, present_gpus
 from ckgen.devices.base import DeviceError, Gpu, KernelCall, OutOfMemoryError
 from ckgen.devices.hip import HipDevice
 from ckgen.dtypes import FP16
 from ckgen.errors import InputError, KernelFault, UnavailableError
 from ckgen.operators.convolution.problem import Convolution, Direction, Window
+from ckgen.runtime.executable import Executable, compile_solution
+from ckgen.runtime.host_run import HostRunner
+from ckgen.runtime.solution import choose
+from ckgen.targets import target_named
 from ckgen.timing import time_with_events
 from ckgen.toolchain import compile_source
 from tests.devices import hip_runtime
@@ -128,3 +133,22 @@ def test_events_time_every_launch_of_a_call_on_rotating_tensors(runtime):
     assert time_with_events(device, problem, {"once": once, "twice": twice}, rounds=1) == {"once": 500, "twice": 1000}
     assert (len(seen), all(has_stream for _, has_stream in seen)) == (16, True)
     assert set(runtime.handles) == handles
+
+
+@on_stand_in(
+    ("gfx942", "bundled", "backward_weight"),
+    ("gfx942", "bundled", "backward_data"),
+    ("gfx942", "hiprtc", "backward_weight"),
+    ("gfx942", "hiprtc", "backward_data"),
+    ("gfx90a", "hiprtc", "backward_weight"),
+    ("gfx90a", "bundled", "backward_data"),
+)
+def test_generated_convolutions_pass_their_check(runtime, target, compiler, direction):
+    sizes = {"batch": 3, "in_channels": 24, "out_channels": 64, "image": (15, 18), "taps": (3, 3)}
+    problem = Convolution.packed(Direction(direction), FP16, window=Window((2, 2), (1, 1), (1, 1), (1, 1)), **sizes)
+    solution, device, launches = choose(problem, target_named(target)), open_gpu(target), runtime.launches
+    executable = Executable(solution, compile_solution(solution, compiler), device)
+    with HostRunner(device) as runner:
+        verdict = Checker(problem).check(lambda buffers: runner.run(executable, buffers))
+    assert verdict.passed, verdict
+    assert runtime.launches > launches
