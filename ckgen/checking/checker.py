@@ -12,7 +12,7 @@ from ckgen.checking import scans
 from ckgen.checking.arrays import Array, Bytes, view
 from ckgen.checking.checksum import Checksums
 from ckgen.checking.contraction import Contraction
-from ckgen.checking.data import Kind, make_data
+from ckgen.checking.data import Data, Kind, make_data
 from ckgen.checking.memory import require_memory
 from ckgen.checking.values import Values, sample_grid
 from ckgen.checking.verdict import Fault, Method, Verdict
@@ -63,20 +63,21 @@ class Checker:
     def _trial(self, kind: Kind) -> _Trial:
         if kind not in self._trials:
             require_memory(self.problem)
-            self._trials[kind] = _Trial(self.problem, kind, self.method, self._seed)
+            other = next((trial.data for trial in self._trials.values()), None)
+            data = make_data(self.problem, kind, self._seed, other)
+            self._trials[kind] = _Trial(self.problem, data, self.method, self._seed)
         return self._trials[kind]
 
 
 class _Trial:
     """One kind of data and its references."""
 
-    def __init__(self, problem: Contraction, kind: Kind, method: Method, seed: int) -> None:
-        self.problem = problem
-        self.data = make_data(problem, kind, seed)
+    def __init__(self, problem: Contraction, data: Data, method: Method, seed: int) -> None:
+        self.problem, self.data = problem, data
         self.tensors = {name: self._split(name, buffer) for name, buffer in self.data.buffers.items()}
-        self.random = np.random.default_rng([seed, list(Kind).index(kind), 1])
+        self.random = np.random.default_rng([seed, list(Kind).index(data.kind), 1])
         self.sampled = method is Method.SAMPLED and self.tensors[problem.result].size > 0
-        self.summed = self.sampled and kind is Kind.INTEGERS
+        self.summed = self.sampled and data.kind is Kind.INTEGERS
         if self.summed and not self.data.separable:
             raise InputError(
                 f"alpha {problem.alpha:g} and beta {problem.beta:g} are too extreme for checksums in "

@@ -49,7 +49,8 @@ def poison(dtype: DType) -> int:
     return (1 << (8 * dtype.bytes)) - 1
 
 
-def make_data(problem: Contraction, kind: Kind, seed: int) -> Data:
+def make_data(problem: Contraction, kind: Kind, seed: int, other: Data | None = None) -> Data:
+    """`other` is data already made for this problem, whose poisoned result is shared to save memory."""
     random = np.random.default_rng([seed, list(Kind).index(kind)])
     first, second = (problem.tensors[name] for name in problem.operands)
     result = problem.tensors[problem.result]
@@ -77,6 +78,8 @@ def make_data(problem: Contraction, kind: Kind, seed: int) -> Data:
     }
     if problem.beta:
         buffers[problem.result] = _draw(result, old_palette * old_scale, random, gap=poison(result.dtype))
+    elif other:
+        buffers[problem.result] = other.buffers[problem.result]
     else:
         buffers[problem.result] = np.full(result.span_bytes, 0xFF, np.uint8)
     for buffer in buffers.values():

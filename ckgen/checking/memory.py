@@ -15,9 +15,9 @@ CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.l
 
 
 def bytes_needed(problem: Contraction) -> int:
-    """An estimate: both kinds of data, one returned result, and the float64 checksums."""
+    """An estimate: both kinds of data (which share a poisoned result), one returned result, and the checksums."""
     summed = summed_axes(problem)
-    total = problem.tensors[problem.result].span_bytes
+    total = problem.tensors[problem.result].span_bytes if problem.beta else 0
     for name, axes in problem.axes.items():
         sums = 8 * math.prod(length for axis, length in axes.items() if axis not in summed)
         copies = 3 if name == problem.result else any(axis in summed for axis in axes)
