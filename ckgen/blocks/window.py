@@ -10,7 +10,7 @@ from ckgen.descriptors.stepping import step_with_carries
 from ckgen.descriptors.transforms import product, to_digits
 from ckgen.descriptors.views import View
 from ckgen.errors import NotApplicableError
-from ckgen.ir.expr import INT32_MAX, Expr, Index, Scope, Var, bounds, multiple_of, scope_of, variables_of
+from ckgen.ir.expr import INT32_MAX, Expr, Index, Scope, Var, bounds, multiple_of, scope_of, split_low_digits, variables_of
 from ckgen.ir.functions import evaluate, minimum
 from ckgen.ir.trace import assign, current, let, variable
 
@@ -87,7 +87,7 @@ class Window:
                 rows[mn] = evaluate(base, dict(digits.items())), named
             row_offset, named = rows[mn]
             fine = k % granule
-            start = first_k + k - fine
+            start = first_k + _rounded_down(k, granule)
             fixed = row_offset + fine * strides[-1]
             if start not in cursors:
                 folded = fixed if scope_of(start) is Scope.THREAD else 0
@@ -103,6 +103,11 @@ class Window:
     def advance(self) -> None:
         for cursor in self._cursors:
             cursor.advance()
+
+
+def _rounded_down(value: Index, granule: int) -> Index:
+    coarse = split_low_digits(value, granule)[0]
+    return coarse if multiple_of(coarse) % granule == 0 else value // granule * granule
 
 
 def _reduction_digits(

@@ -54,8 +54,8 @@ def _trace_pipeline(name: str, plan: KernelPlan, pipeline: Pipeline) -> Kernel:
             )
     if kernel.lds_bytes > target.lds_bytes:
         raise InputError(
-            f"tile = {as_text(instance.tile)} takes {kernel.lds_bytes} bytes of LDS in these layouts, and "
-            f"{target} has {target.lds_bytes}; use a smaller tile or less padding"
+            f"tile = {as_text(instance.tile)} takes {kernel.lds_bytes} bytes of LDS in these layouts, "
+            f"and {target} has {target.lds_bytes}; use a smaller tile or less padding"
         )
     return kernel
 

@@ -300,8 +300,8 @@ def _divide(value: Index, divisor: Index) -> Index:
         return Op("div", (value, divisor), low, high)
     value, factor = _common_factor(value, divisor)
     divisor //= factor
-    if isinstance(value, Op) and value.name == "div" and isinstance(value.args[1], int):
-        value, divisor = value.args[0], value.args[1] * divisor
+    if isinstance(value, Op) and value.name == "div" and isinstance(inner := value.args[1], int):
+        value, divisor = value.args[0], inner * divisor
     multiple = multiple_of(value) // divisor if multiple_of(value) % divisor == 0 else 1
     return whole + Op("div", (value, divisor), low, high, multiple)
 
