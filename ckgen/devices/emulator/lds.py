@@ -66,20 +66,19 @@ class Lds:
         """`waves` is for each workgroup. `trace`, if given, gathers each instruction's `Footprint.counts`."""
         self.target, self.size, self.workgroups, self.waves = target, size, workgroups, waves
         self.trace = trace
-        words = -(-size // 64)
-        self._data = np.zeros((workgroups, 64 * words + 16), np.uint8)
-        self._unwritten = np.empty((workgroups, 1, words), np.uint64)
-        self._no_read = np.empty((workgroups, waves, words), np.uint64)
-        self._no_write = np.empty_like(self._no_read)
+        self._words = -(-size // 64)
+        self._data = np.zeros((workgroups, 64 * self._words + 16), np.uint8)
         self._history: deque[tuple[Footprint, bool]] = deque(maxlen=_HISTORY)
         self._footprints: dict[tuple[LdsSite, bytes], Footprint] = {}
         self._cached_bytes = 0
+        self.reset()
 
     def reset(self) -> None:
-        """Starts the next batch."""
-        self._unwritten[:] = ~np.uint64(0)
+        """Starts the next batch. Its workgroups share their bit sets for as long as they all do the same."""
+        self._unwritten: NDArray[Any] = ~np.zeros((1, 1, self._words), np.uint64)
+        self._no_read: NDArray[Any] = self._unwritten.repeat(self.waves, axis=1)
+        self._no_write: NDArray[Any] = np.zeros_like(self._no_read)
         self._history.clear()
-        self.barrier(None, ())
 
     def footprint(self, site: LdsSite, addresses: NDArray[Any], active: NDArray[Any] | None) -> Footprint:
         if active is not None:
@@ -87,6 +86,8 @@ class Lds:
         raw = addresses.tobytes()
         first = raw[: len(raw) // self.workgroups]
         uniform = raw == first * self.workgroups
+        if not uniform:
+            self._separate_workgroups()
         key = site, (first if uniform else raw) + addresses.dtype.char.encode()
         footprint = self._footprints.get(key)
         if footprint is None:
@@ -140,6 +141,8 @@ class Lds:
 
     def barrier(self, workgroups: NDArray[Any] | None, in_flight: Iterable[tuple[Footprint, Any]]) -> None:
         """Orders the accesses so far before those to come, except those that the given waves have not waited for."""
+        if workgroups is not None:
+            self._separate_workgroups()
         chosen = slice(None) if workgroups is None else workgroups
         self._no_read[chosen] = self._unwritten[chosen]
         self._no_write[chosen] = 0
@@ -151,6 +154,11 @@ class Lds:
             if footprint.site.is_write:
                 self._no_read[:, :, footprint.words] |= others
             self._history.append((footprint, True))
+
+    def _separate_workgroups(self) -> None:
+        if len(self._unwritten) < self.workgroups:
+            shared = self._unwritten, self._no_read, self._no_write
+            self._unwritten, self._no_read, self._no_write = (bits.repeat(self.workgroups, axis=0) for bits in shared)
 
     def _rows(self, footprint: Footprint) -> NDArray[Any]:
         """The data as `footprint.index` addresses it: a row for each workgroup if they agree, else one row."""

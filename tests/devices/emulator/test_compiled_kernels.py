@@ -42,8 +42,8 @@ def test_packed_arithmetic(target, name, dtype):
     source = f"""using T = {name}; using V = vec<T, 2>;
     KERNEL(const V* __restrict__ x, V* __restrict__ y) {{
         V a = x[THREAD], b = x[64 + THREAD], c = x[128 + THREAD], s = x[0];
-        V results[] = {{a + b.yx, a * b + c, a - c.xx, a * s, a + T(2), a * V{{3, 5}}, __builtin_elementwise_max(a, b)}};
-        for (int i = 0; i < 7; ++i) y[64 * i + THREAD] = results[i];
+        V all[] = {{a + b.yx, a * b + c, a - c.xx, a * s, a + T(2), a * V{{3, 5}}, __builtin_elementwise_max(a, b)}};
+        for (int i = 0; i < 7; ++i) y[64 * i + THREAD] = all[i];
     }}"""
     a, b, c = x = np.random.default_rng(1).integers(-30, 30, (3, 64, 2)).astype(dtype)
     _, y = run(compile_hip(source, target), x, np.zeros((7, 64, 2), dtype))

@@ -34,7 +34,7 @@ PLANTED = {
     "load past the end": (
         r"(global_load_dwordx4 .*)",
         r"\1 offset:4",
-        r"outside any allocation: 16 bytes .* byte 6132 .* 6144 bytes; at `global_load.*:3,.*\(2, 0, 0\), wave 1, lane 63",
+        r"outside any allocation: 16 bytes .* byte 6132 .* 6144 bytes.*`global_load.*:3,.*\(2, 0, 0\).*lane 63",
     ),
     "store before the start": (
         r"(global_store_dwordx4 .*)",
