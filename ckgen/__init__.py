@@ -3,7 +3,8 @@
 Public are the names here and those in `ckgen.descriptors`, `ckgen.lang` and `ckgen.testing`; all else is private.
 """
 
+from ckgen.analysis.banks import bank_cycles
 from ckgen.convolutions import conv_backward_data, conv_backward_weight, conv_forward
 from ckgen.errors import CkgenError, InputError
 
-__all__ = ["CkgenError", "InputError", "conv_backward_data", "conv_backward_weight", "conv_forward"]
+__all__ = ["CkgenError", "InputError", "bank_cycles", "conv_backward_data", "conv_backward_weight", "conv_forward"]

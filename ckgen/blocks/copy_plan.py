@@ -38,6 +38,10 @@ class CopyPlan:
     lds_dim: Axis
     lds_vector: int
 
+    @property
+    def threads(self) -> int:
+        return math.prod(self.cluster)
+
     def origin(self, thread: AnyIndex) -> tuple[AnyIndex, AnyIndex]:
         """Where a thread's slice starts."""
         lengths = dict(zip(("k0", "mn", "k1"), self.cluster, strict=True))

@@ -38,11 +38,21 @@ class FragmentPlan:
     def reads(self) -> int:
         return self.k_pack // self.width
 
+    @property
+    def chunks(self) -> int:
+        return self.tile.depth // (self.k_pack * self.instruction.lane_groups)
+
     def offset(self, wave: AnyIndex, lane: AnyIndex, chunk: AnyIndex, row_block: AnyIndex, read: int) -> AnyIndex:
         """The byte offset that a lane gives; `wave` counts along this operand's rows."""
+        return self.tile.offset(*self.position(wave, lane, chunk, row_block, read))
+
+    def position(
+        self, wave: AnyIndex, lane: AnyIndex, chunk: AnyIndex, row_block: AnyIndex, read: int
+    ) -> tuple[AnyIndex, AnyIndex]:
+        """The (mn, k) at `offset`."""
         mn, k = self._position(lane, read * self.width)
         first_row = wave * self.wave_rows + row_block * self.instruction.lane_rows
-        return self.tile.offset(first_row + mn, chunk * self.k_pack * self.instruction.lane_groups + k)
+        return first_row + mn, chunk * self.k_pack * self.instruction.lane_groups + k
 
     def _position(self, lane: AnyIndex, element: int) -> tuple[AnyIndex, AnyIndex]:
         instruction, run = self.instruction, self.k_run
@@ -66,7 +76,7 @@ class GemmPlan:
 
     @property
     def chunks(self) -> int:
-        return self.a.tile.depth // (self.a.k_pack * self.instruction.lane_groups)
+        return self.a.chunks
 
     def place(self, wave: AnyIndex) -> tuple[AnyIndex, AnyIndex]:
         """A wave's position along M and N."""

@@ -27,7 +27,16 @@ class LdsTile:
 
     def offset(self, mn: AnyIndex, k: AnyIndex) -> AnyIndex:
         """In bytes."""
-        return _descriptor(self).locate({"mn": mn, "k": k}).offset * self.dtype.bytes
+        return self.descriptor.locate({"mn": mn, "k": k}).offset * self.dtype.bytes
+
+    @property
+    def descriptor(self) -> Descriptor:
+        return _descriptor(self)
+
+    @property
+    def offsets(self) -> NDArray[np.int64]:
+        """`offset` as a table, [mn, k]."""
+        return _offsets(self)
 
     def widest_vector(self, axis: Axis) -> int:
         """The most elements along `axis` that are everywhere adjacent and aligned to their size."""
@@ -39,9 +48,16 @@ def _descriptor(tile: LdsTile) -> Descriptor:
     return tile.layout.descriptor(tile.rows, tile.depth)
 
 
+@functools.lru_cache(maxsize=256)
+def _offsets(tile: LdsTile) -> NDArray[np.int64]:
+    offsets: NDArray[np.int64] = tile.offset(np.arange(tile.rows)[:, None], np.arange(tile.depth))
+    offsets.flags.writeable = False
+    return offsets
+
+
 @functools.lru_cache(maxsize=4096)
 def _widest_vector(tile: LdsTile, axis: Axis) -> int:
-    offsets: NDArray[np.int64] = tile.offset(np.arange(tile.rows)[:, None], np.arange(tile.depth)) // tile.dtype.bytes
+    offsets = tile.offsets // tile.dtype.bytes
     lines = offsets if axis == "k" else offsets.T
     width = WIDEST_ACCESS // tile.dtype.bytes
     while width > 1:

@@ -1,0 +1,151 @@
+"""Every LDS access of a kernel with its modelled cycles, from the plans and descriptors alone."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ckgen.analysis.banks import Integers, Meeting, group_cycles, lds_instruction, meetings
+from ckgen.blocks.copy_plan import CopyPlan
+from ckgen.blocks.epilogue import EpiloguePlan
+from ckgen.blocks.gemm_plan import FragmentPlan
+from ckgen.blocks.plan import KernelPlan, ThreadStaging
+from ckgen.dtypes import WIDEST_ACCESS
+from ckgen.ir.statements import LdsRead
+from ckgen.targets import Target
+from ckgen.targets.banks import LdsInstruction
+
+
+@dataclass(frozen=True)
+class LdsAccess:
+    """Counts and cycles are sums over a workgroup's waves: for one K step in the main loop, else for one tile."""
+
+    name: str
+    """`A write`, `A read`, `B write`, `B read`, `epilogue write` or `epilogue read`."""
+    model: LdsInstruction = field(repr=False)
+    count: int
+    in_main_loop: bool
+    cycles: int
+    """For which the banks are busy, conflicts included."""
+    conflict_cycles: int
+    issue_cycles: int
+    cost: int
+    """Each instruction's issue or bank cycles, whichever are more."""
+    addresses: tuple[int, ...] = field(repr=False)
+    """Of the lanes in the wave and instruction with the most cycles, in bytes from the start of the tile."""
+
+    @property
+    def instruction(self) -> str:
+        return self.model.name
+
+    @property
+    def ways(self) -> float:
+        """Cycles over the conflict-free count."""
+        return self.cycles / (self.cycles - self.conflict_cycles)
+
+    @property
+    def meetings(self) -> list[Meeting]:
+        return meetings(self.model, self.addresses)
+
+
+def cost(accesses: Iterable[LdsAccess]) -> int:
+    """What a K step's accesses cost. Conflicts that hide behind an instruction's issue cycles are free."""
+    return sum(access.cost for access in accesses if access.in_main_loop)
+
+
+def lds_accesses(plan: KernelPlan) -> list[LdsAccess]:
+    """TMA and wgmma reach LDS without lanes, so such a plan has only its epilogue's accesses."""
+    accesses = []
+    if isinstance(staging := plan.staging, ThreadStaging):
+        accesses += operand_accesses("A", plan.target, staging.a, staging.gemm.a)
+        accesses += operand_accesses("B", plan.target, staging.b, staging.gemm.b)
+    if plan.epilogue.shuffle:
+        rows, columns, _ = plan.instance.tile
+        patches = rows * columns // (plan.epilogue.instruction.m * plan.epilogue.columns)
+        accesses += _epilogue_accesses(plan.target, plan.epilogue, patches)
+    return accesses
+
+
+def operand_accesses(name: str, target: Target, copy: CopyPlan, fragments: FragmentPlan) -> list[LdsAccess]:
+    """The write and the read of the operand `name`."""
+    return [write_access(name, target, copy), read_access(name, target, fragments, copy.threads // target.wave_size)]
+
+
+@functools.lru_cache(maxsize=4096)
+def write_access(name: str, target: Target, copy: CopyPlan) -> LdsAccess:
+    mn, k = copy.origin(np.arange(copy.threads))
+    starts = np.array(copy.writes)
+    addresses, size = copy.tile.offsets[starts[:, :1] + mn, starts[:, 1:] + k], copy.lds_vector * copy.tile.dtype.bytes
+    if target.is_amd:
+        addresses, size = _widened(addresses, size)
+    return _access(f"{name} write", target, _write_name(target, size), addresses, 1, in_main_loop=True)
+
+
+@functools.lru_cache(maxsize=4096)
+def read_access(name: str, target: Target, fragments: FragmentPlan, waves: int) -> LdsAccess:
+    """`waves` are all of the workgroup's; those that differ only along the other operand read the same."""
+    tile = fragments.tile
+    along = tile.rows // fragments.wave_rows
+    wave, chunk, block, lane = np.ix_(*map(range, (along, fragments.chunks, fragments.row_blocks, target.wave_size)))
+    addresses = np.stack(
+        [tile.offsets[fragments.position(wave, lane, chunk, block, read)] for read in range(fragments.reads)]
+    )
+    instruction = _read_name(target, fragments.width * tile.dtype.bytes, fragments.kind)
+    return _access(f"{name} read", target, instruction, addresses, waves // along, in_main_loop=True)
+
+
+@functools.lru_cache(maxsize=256)
+def _epilogue_accesses(target: Target, plan: EpiloguePlan, patches: int) -> tuple[LdsAccess, LdsAccess]:
+    one, lane, size = plan.instruction, np.arange(target.wave_size), plan.dtype.bytes
+    rows, columns = np.array([(row, column) for _, row, column in plan.runs(lane)]).transpose(1, 0, 2)
+    written = plan.offset(rows, columns + np.arange(0, plan.columns, one.n)[:, None, None])
+    read = plan.offset(*plan.read_position(lane, np.arange(one.m // plan.rows_per_pass)[:, None]))
+    return (
+        _access("epilogue write", target, _write_name(target, one.run * size), written, patches, in_main_loop=False),
+        _access("epilogue read", target, _read_name(target, plan.read_width * size), read, patches, in_main_loop=False),
+    )
+
+
+def _widened(addresses: Integers, size: int) -> tuple[Integers, int]:
+    """LLVM joins a thread's stores that are adjacent and, together, aligned. `addresses` is [store, thread]."""
+    while size < WIDEST_ACCESS and len(addresses) % 2 == 0:
+        ordered = addresses[np.argsort(addresses[:, 0])]
+        first, second = ordered[::2], ordered[1::2]
+        if (second - first != size).any() or (first % (2 * size)).any():
+            break
+        addresses, size = first, 2 * size
+    return addresses, size
+
+
+def _write_name(target: Target, size: int) -> str:
+    return f"ds_write_b{8 * size}" if target.is_amd else f"st.shared.b{8 * size}"
+
+
+def _read_name(target: Target, size: int, kind: LdsRead = LdsRead.PLAIN) -> str:
+    if target.is_amd:
+        return "ds_read_b64_tr_b16" if kind is LdsRead.TRANSPOSED else f"ds_read_{'u' if size == 2 else 'b'}{8 * size}"
+    if kind is LdsRead.PLAIN:
+        return f"ld.shared.b{8 * size}"
+    return f"ldmatrix.x{size // 4}{'.trans' if kind is LdsRead.TRANSPOSED else ''}"
+
+
+def _access(
+    name: str, target: Target, instruction: str, addresses: Integers, repeats: int, *, in_main_loop: bool
+) -> LdsAccess:
+    model, addresses = lds_instruction(target, instruction), addresses.reshape(-1, target.wave_size)
+    by_group = group_cycles(model, addresses)
+    cycles = by_group.sum(axis=1)
+    return LdsAccess(
+        name,
+        model,
+        count=repeats * len(cycles),
+        in_main_loop=in_main_loop,
+        cycles=repeats * int(cycles.sum()),
+        conflict_cycles=repeats * int(cycles.sum() - np.count_nonzero(by_group)),
+        issue_cycles=repeats * len(cycles) * model.issue_cycles,
+        cost=repeats * int(np.maximum(cycles, model.issue_cycles).sum()),
+        addresses=tuple(addresses[cycles.argmax()].tolist()),
+    )
