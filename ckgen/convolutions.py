@@ -114,8 +114,6 @@ def _run(
         given = tensors[result] = arguments[result].type
         if given.shape != shape or given.dtype != (dtype or given.dtype):
             raise InputError(f"out is {given.dtype} {given.shape}, but the result is {dtype or given.dtype} {shape}")
-        if given.overlaps_itself:
-            raise InputError(f"out has strides {given.strides}, so its elements share memory; pass a plain array")
     elif beta:
         raise InputError(f"beta = {beta} scales what `out` holds; pass `out`, or leave beta at 0")
     else:

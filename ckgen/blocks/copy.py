@@ -24,7 +24,7 @@ class LdsBuffers:
         low, high = bounds(buffer)
         if low < 0 or high >= self.count:
             raise InputError(f"LDS buffer `{buffer}` may lie outside the {self.count} that the copies were made with")
-        return self._region.at(buffer * self._stride + offset)
+        return LdsAddress(self._region, buffer * self._stride + offset, buffer)
 
 
 class BlockCopy:

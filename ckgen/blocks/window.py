@@ -10,8 +10,19 @@ from ckgen.descriptors.stepping import step_with_carries
 from ckgen.descriptors.transforms import product, to_digits
 from ckgen.descriptors.views import View
 from ckgen.errors import NotApplicableError
-from ckgen.ir.expr import INT32_MAX, Expr, Index, Scope, Var, bounds, multiple_of, scope_of, split_low_digits, variables_of
-from ckgen.ir.functions import evaluate, minimum
+from ckgen.ir.expr import (
+    INT32_MAX,
+    Expr,
+    Index,
+    Scope,
+    Var,
+    bounds,
+    multiple_of,
+    scope_of,
+    split_low_digits,
+    variables_of,
+)
+from ckgen.ir.functions import evaluate, maximum, minimum
 from ckgen.ir.trace import assign, current, let, variable
 
 MOST_STEPS_AHEAD = 16
@@ -30,7 +41,8 @@ class Cursor:
         strides: Sequence[Index],
         base: Index = 0,
     ) -> None:
-        self._name, self._names, self._lengths, self._strides = name, list(lengths), list(lengths.values()), strides
+        self._name, self._names, self._strides = name, list(lengths), strides
+        self._lengths = [maximum(length, 1) for length in lengths.values()]  # an empty digit stays at 0
         steps = to_digits(step, self._lengths)
         self._step = [let(f"{name}_{digit}_step", value) for digit, value in zip(lengths, steps, strict=True)]
         first = to_digits(start, self._lengths)

@@ -47,8 +47,9 @@ class Tile:
 
 
 class Workgroup:
-    def __init__(self, plan: KernelPlan) -> None:
-        self._plan = plan
+    def __init__(self, plan: KernelPlan, steps: Index | None = None) -> None:
+        """`steps` overrides every tile's, for an analysis that must hold for any problem."""
+        self._plan, self._steps = plan, steps
         self.options_used: set[str] = set()
 
     def tile(self) -> Tile:
@@ -119,16 +120,18 @@ class Workgroup:
 
     def _tile(self, index: Index) -> Tile:
         plan, (rows, columns, depth) = self._plan, self._plan.instance.tile
+        for axis, count in plan.tile_map.counts.items():
+            let(f"{axis}_tiles", count)  # names the argument, if shapes arrive at run time
         place = plan.tile_map.tile(index)
         batch, split = let("batch", place["batch"]), let("split", place["split"])
         origin = let("tile_m", place["m"] * rows), let("tile_n", place["n"] * columns)
         gemm = plan.gemms.at(batch)
         all_steps, splits = ceil_div(gemm.a.length("k"), depth), plan.tile_map.counts["split"]
-        share, extra = all_steps // splits, all_steps % splits
+        share, extra = let("steps_per_split", all_steps // splits), let("longer_splits", all_steps % splits)
         first_step = let("first_step", split * share + minimum(split, extra))
         steps = let("steps", share + select(split < extra, 1, 0))
         output = Output(plan.partials.view(split, batch)) if plan.partials else Output.of(gemm)
-        return Tile(steps, gemm, output, origin, first_step * depth)
+        return Tile(steps if self._steps is None else self._steps, gemm, output, origin, first_step * depth)
 
     def _threads(self) -> ThreadStaging:
         if not isinstance(self._plan.staging, ThreadStaging):

@@ -14,9 +14,11 @@ CK_INLINE u32 wave_id() { return __builtin_amdgcn_readfirstlane(thread_id() / 64
 
 CK_INLINE void sync_lds() {
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+    __builtin_amdgcn_s_waitcnt(0xc07f);  // lgkmcnt(0); LLVM 22 can lose the fence's own wait on a loop's back edge
     __builtin_amdgcn_s_barrier();
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
+#define schedule(kinds, count) __builtin_amdgcn_sched_group_barrier(kinds, count, 0)
 CK_INLINE void sync_wave() {  // a wave's LDS accesses run in order; only the compiler must be held back
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
     __builtin_amdgcn_wave_barrier();

@@ -7,4 +7,10 @@ using fp32 = float;
 template <class T> CK_INLINE T minimum(T a, T b) { return a < b ? a : b; }
 template <class T> CK_INLINE T maximum(T a, T b) { return a > b ? a : b; }
 CK_INLINE bool inside(u32 index, u32 length) { return index < length; }  // a negative index wraps, and fails
-CK_INLINE u32 multiply_high(u32 a, u32 b) { return u64(a) * b >> 32; }
+template <class... T> CK_INLINE bool all_of(T... conditions) { return (bool(conditions) & ...); }  // && would branch
+
+// Division by a shape that arrives at run time, with a multiplier and a shift that the host has worked out.
+CK_INLINE u32 quotient_of(u32 x, u32 multiplier, u32 shift) { return (u32(u64(x) * multiplier >> 32) + x) >> shift; }
+CK_INLINE u32 remainder_of(u32 x, u32 divisor, u32 multiplier, u32 shift) {
+    return x - quotient_of(x, multiplier, shift) * divisor;
+}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ckgen.ir.expr import INT32_MAX, Expr, Index, Op, Sum, Var, bounds, combine, multiple_of, terms_of
 
-_PRIMARY, _PRODUCT, _SUM, _COMPARISON, _AND, _LOOSE = range(6)
+_PRIMARY, _PRODUCT, _SUM, _COMPARISON, _LOOSE = range(5)
 _CONDITIONS = ("less", "and", "equal", "inside")
 
 
@@ -102,12 +102,10 @@ class IndexPrinter:
         if name == "equal":
             return self.less(args[0], args[1], "==")
         if name == "and":
-            return Code(" && ".join(self._code(part).within(_COMPARISON) for part in args), _AND, "int")
-        if name == "assume":
-            return self._code(args[0])
+            return Code(f"all_of({', '.join(map(self, args))})", _PRIMARY, "int")
         if name == "select":
             then, otherwise = self._in_common_type(*args[1:])
-            text = f"{self._code(args[0]).within(_AND)} ? {then.within(_SUM)} : {otherwise.within(_SUM)}"
+            text = f"{self._code(args[0]).within(_COMPARISON)} ? {then.within(_SUM)} : {otherwise.within(_SUM)}"
             return Code(text, _LOOSE, _widest({then.type, otherwise.type}))
         if name == "inside":
             if self.type_of(*args) == "i64":
@@ -116,8 +114,8 @@ class IndexPrinter:
         if name in ("min", "max"):
             common = self.type_of(*args)
             return Code(f"{name}imum<{common}>({self(args[0])}, {self(args[1])})", _PRIMARY, common)
-        if name == "multiply_high":
-            return Code(f"multiply_high({self(args[0])}, {self(args[1])})", _PRIMARY, "u32")
+        if name in ("quotient", "remainder"):
+            return Code(f"{name}_of({', '.join(map(self, args))})", _PRIMARY, "u32")
         first, *others = self._in_common_type(*args)
         if name == "mul" and self.type_of(value) == "i64":
             first = first.cast("i64")
@@ -127,7 +125,7 @@ class IndexPrinter:
             return Code(
                 f"i64(u64({first.text}) {'/' if name == 'div' else '%'} {others[0].within(_PRIMARY)})", _PRIMARY, "i64"
             )
-        symbol = {"mul": "*", "div": "/", "mod": "%", "xor": "^", "shift_right": ">>"}[name]
+        symbol = {"mul": "*", "div": "/", "mod": "%", "xor": "^"}[name]
         text = f" {symbol} ".join([first.within(_PRODUCT), *(other.within(_PRIMARY) for other in others)])
         return Code(text, _PRODUCT if symbol in "*/%" else _LOOSE, _widest({first.type, *(o.type for o in others)}))
 

@@ -19,6 +19,10 @@ def shipped_pipelines() -> dict[str, Path]:
     return {path.stem: path for path in sorted(shipped("pipelines").glob("[!_]*.py"))}
 
 
+def is_shipped(path: str) -> bool:
+    return Path(path).parent == shipped("pipelines")
+
+
 def load_pipeline(name: str) -> Pipeline:
     if name.endswith(".py"):
         path = Path(name).expanduser()
@@ -46,7 +50,7 @@ def blamed_on(path: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if Path(path).parent == shipped("pipelines"):
+        if is_shipped(path):
             raise
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
         where = f"{path}:{lines[-1]}" if lines else path

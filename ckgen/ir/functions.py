@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from ckgen.ir.expr import AnyIndex, Expr, Index, Op, Sum, Var, bounds, multiple_of
+from ckgen.ir.expr import INT32_MAX, AnyIndex, Expr, Index, Op, Sum, Var, bounds, multiple_of
 
 
 def _symbolic(*values: AnyIndex) -> bool:
@@ -69,26 +69,26 @@ def equal(left: AnyIndex, right: AnyIndex) -> AnyIndex:
     return low == high == 0 if low > 0 or high < 0 or low == high else Op("equal", (left, right), 0, 1)
 
 
-def multiply_high(left: AnyIndex, right: AnyIndex) -> AnyIndex:
-    """The upper half of the product of two unsigned 32-bit numbers."""
-    if _symbolic(left, right):
-        return Op("multiply_high", (left, right), 0, min(bounds(left)[1], 2**32 - 1))
-    if _plain(left, right):
-        return left * right >> 32
-    return (np.asarray(left, np.uint64) * np.asarray(right, np.uint64) >> np.uint64(32)).astype(np.int64)
+def quotient(value: AnyIndex, multiplier: AnyIndex, shift: AnyIndex) -> AnyIndex:
+    """value // divisor for 0 <= value < 2**31, from the divisor's `divisor_multiplier` and `divisor_shift`."""
+    if _symbolic(value, multiplier, shift):
+        return Op("quotient", (value, multiplier, shift), 0, min(bounds(value)[1], INT32_MAX))
+    return ((value * multiplier >> 32) + value) >> shift
 
 
-def shift_right(value: AnyIndex, bits: AnyIndex) -> AnyIndex:
-    return Op("shift_right", (value, bits), 0, bounds(value)[1]) if _symbolic(value, bits) else value >> bits
+def remainder(value: AnyIndex, divisor: AnyIndex, multiplier: AnyIndex, shift: AnyIndex) -> AnyIndex:
+    if _symbolic(value, divisor, multiplier, shift):
+        high = min(bounds(value)[1], bounds(divisor)[1] - 1, INT32_MAX)
+        return Op("remainder", (value, divisor, multiplier, shift), 0, high)
+    return value - quotient(value, multiplier, shift) * divisor
 
 
 def divisor_shift(divisor: AnyIndex) -> AnyIndex:
-    """See `divisor_multiplier`; for the host only."""
+    """For the host only, like `divisor_multiplier`."""
     return Op("divisor_shift", (divisor,), 0, 31) if _symbolic(divisor) else (int(divisor) - 1).bit_length()
 
 
 def divisor_multiplier(divisor: AnyIndex) -> AnyIndex:
-    """m such that x // divisor == (multiply_high(x, m) + x) >> divisor_shift(divisor) for 0 <= x < 2**31."""
     if _symbolic(divisor):
         return Op("divisor_multiplier", (divisor,), 1, 2**32 - 1)
     return (((1 << divisor_shift(divisor)) - divisor) << 32) // divisor + 1
@@ -106,9 +106,8 @@ MEANINGS: Mapping[str, Callable[..., AnyIndex]] = {
     "select": select,
     "inside": inside,
     "equal": equal,
-    "multiply_high": multiply_high,
-    "shift_right": shift_right,
-    "assume": lambda value: value,
+    "quotient": quotient,
+    "remainder": remainder,
     "divisor_shift": divisor_shift,
     "divisor_multiplier": divisor_multiplier,
 }

@@ -42,6 +42,8 @@ class LdsRegion:
 class LdsAddress:
     region: LdsRegion
     offset: Index
+    buffer: Index | None = None
+    """In a region of operand tiles that all threads share, which of them `offset` lies in."""
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from ckgen.ir.expr import INT32_MAX, Expr, Index, Op, Scope, Var, scope_of, variables_of
-from ckgen.ir.functions import divisor_multiplier, divisor_shift, multiply_high, rewrite, shift_right
+from ckgen.ir.expr import INT32_MAX, Expr, Index, Op, Scope, Sum, Var, combine, scope_of, variables_of
+from ckgen.ir.functions import divisor_multiplier, divisor_shift, quotient, remainder, rewrite
 from ckgen.ir.memory import Buffer, TensorMapParameter
 from ckgen.ir.program import IntParameter, Parameter
 from ckgen.ir.statements import Assign, For, If, Let, Statement, leaves, map_indices, walk
@@ -15,7 +15,7 @@ from ckgen.ir.values import FloatParameter
 Body = tuple[Statement, ...]
 
 
-def finish(body: Body, unique: Callable[[str], str]) -> tuple[Body, tuple[Parameter, ...]]:
+def finish(body: Body, unique: Callable[[str], str], names: Mapping[Expr, str]) -> tuple[Body, tuple[Parameter, ...]]:
     body = _without_dead_code(body, _live_variables(body))
     operands = [leaf for statement in walk(body) for leaf in leaves(statement)]
     named = [leaf for leaf in operands if isinstance(leaf, Buffer | TensorMapParameter | FloatParameter)]
@@ -26,7 +26,7 @@ def finish(body: Body, unique: Callable[[str], str]) -> tuple[Body, tuple[Parame
         if isinstance(buffer, Buffer) and isinstance(buffer.bytes, Expr)
     ]
     if any(variable.scope is Scope.HOST for leaf in operands for variable in variables_of(leaf)):
-        host = _HostValues(unique)
+        host = _HostValues(unique, names)
         body = map_indices(body, host.lower)
         parameters += host.parameters.values()
     return body, tuple(parameters)
@@ -68,8 +68,8 @@ def _without_dead_code(body: Body, live: set[Var]) -> Body:
 class _HostValues:
     """Moves what the host can compute into arguments, the multipliers that replace division by a shape among them."""
 
-    def __init__(self, unique: Callable[[str], str]) -> None:
-        self.unique = unique
+    def __init__(self, unique: Callable[[str], str], names: Mapping[Expr, str]) -> None:
+        self.unique, self.names = unique, names
         self.parameters: dict[Expr, IntParameter] = {}
 
     def lower(self, value: Index) -> Index:
@@ -85,7 +85,13 @@ class _HostValues:
         if scope_of(value) is Scope.HOST:
             if isinstance(value, Op) and value.name in ("less", "and", "equal", "inside"):
                 return self._argument("holds", value) > 0
-            return self._argument(value.name if isinstance(value, Var) else _name_for(value), value)
+            return self._argument(
+                value.name if isinstance(value, Var) else self.names.get(value) or _name_for(value), value
+            )
+        if isinstance(value, Sum):
+            fixed = combine((atom, c) for atom, c in value.terms.items() if scope_of(atom) is Scope.HOST)
+            if isinstance(fixed, Sum) and len(fixed.terms) > 1:
+                return self.lower(value - fixed) + self.lower(fixed)
         if not isinstance(value, Op):
             return None
         shapes = [
@@ -102,11 +108,9 @@ class _HostValues:
             name = str(self.lower(divisor))
             multiplier = self._argument(f"{name}_multiplier", divisor_multiplier(divisor))
             shift = self._argument(f"{name}_shift", divisor_shift(divisor))
-            quotient: Index = shift_right(multiply_high(dividend, multiplier) + dividend, shift)
-            if value.name == "div":
-                return quotient
-            # The bounds of the difference are far wider than those of the remainder that it is.
-            return Op("assume", (dividend - quotient * self.lower(divisor),), 0, min(value.high, INT32_MAX))
+            numbers = (multiplier, shift) if value.name == "div" else (self.lower(divisor), multiplier, shift)
+            result: Index = (quotient if value.name == "div" else remainder)(dividend, *numbers)
+            return result
         return None
 
 

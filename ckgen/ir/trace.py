@@ -46,6 +46,7 @@ class Trace:
         self.wave = Var("wave", 0, threads // target.wave_size - 1)
         self.lane = Var("lane", 0, target.wave_size - 1)
         self.lds_bytes = 0
+        self.host_names: dict[Expr, str] = {}
         self.blocks: list[list[Statement]] = [[Let(self.lane, self.thread % target.wave_size)]]
         self._lds_cursor = 0
         self._names_in_scope = [set(_RESERVED_NAMES)]
@@ -89,7 +90,9 @@ class Trace:
             _current.reset(token)
         if len(self.blocks) > 1:
             raise InputError("a traced loop was left with `break` or `return`; guard its body with `when` instead")
-        body, parameters = passes.finish(tuple(self.blocks[0]), lambda name: self.unique(name, whole_kernel=True))
+        body, parameters = passes.finish(
+            tuple(self.blocks[0]), lambda name: self.unique(name, whole_kernel=True), self.host_names
+        )
         ids = self.workgroup, self.thread, self.wave
         return Kernel(name, parameters, self.workgroups, self.threads, self.lds_bytes, occupancy, *ids, body)
 
@@ -134,6 +137,7 @@ def let(name: str, value: Index) -> Index:
         return value
     scope = scope_of(value)
     if scope is Scope.HOST:  # becomes an argument later
+        current().host_names.setdefault(value, name)
         return value
     named = Var(current().unique(name), value.low, value.high, multiple_of(value), scope)
     emit(Let(named, value))

@@ -131,6 +131,13 @@ class Convolution:
             raise InputError(
                 f"the output (or its gradient) has shape {self.y.shape}; this convolution gives {expected}"
             )
+        for name, tensor in self.tensors.items():
+            if tensor.alignment < tensor.dtype.bytes:
+                raise InputError(
+                    f"{name} is aligned to {tensor.alignment} byte(s), less than an element of {tensor.dtype}; copy it"
+                )
+        if (result := self.tensors[self.result]).overlaps_itself:
+            raise InputError(f"the result's strides {result.strides} make its elements share memory; use larger ones")
         first, second = (self.tensors[name].dtype for name in self.operands)
         if first != second:
             raise InputError(f"the inputs are {first} and {second}; convert one to the other's type")

@@ -65,7 +65,7 @@ def problems(draw, least_batch=0):
     problem = draw(packed_problems(least_batch))
     tensors = {name: with_gaps(tensor) if draw(st.booleans()) else tensor for name, tensor in problem.tensors.items()}
     if draw(st.booleans()):
-        tensors[problem.result] = replace(tensors[problem.result], dtype=FP32)
+        tensors[problem.result] = replace(tensors[problem.result], dtype=FP32, alignment=draw(st.sampled_from([4, 16])))
     return replace(
         problem,
         **tensors,
