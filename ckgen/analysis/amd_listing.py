@@ -1,0 +1,137 @@
+"""Reads kernels from AMD assembly as a compiler, llvm-objdump or a person writes it.
+
+The emulator's parser wants a whole compiler listing. This reader also takes a disassembly, or a bare loop.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from ckgen.analysis.compiled_kernel import CompiledKernel
+from ckgen.analysis.control_flow import Kind, Step
+from ckgen.devices.emulator import Kernel, parse_listing
+
+_KINDS = {
+    Kind.MATRIX: ("v_mfma", "v_smfmac", "v_wmma", "v_swmmac"),
+    Kind.PERMUTE: ("v_perm", "v_pack", "v_align", "v_bfi", "v_mov", "v_pk_mov", "v_accvgpr", "v_swap"),
+    Kind.VECTOR: ("v_",),
+    Kind.WAIT: ("s_wait", "s_nop", "s_barrier", "s_sleep", "s_setprio"),
+    Kind.SCALAR: ("s_",),
+    Kind.LDS: ("ds_",),
+    Kind.GLOBAL: ("buffer_", "tbuffer_", "global_", "flat_", "image_"),
+    Kind.SCRATCH: ("scratch_",),
+}
+_PREFIXES = tuple(prefix for prefixes in _KINDS.values() for prefix in prefixes)
+_TARGET = re.compile(r"amdgcn-amd-amd\w+-\w*-(gfx[0-9a-f]+)")
+_DISASSEMBLED_SYMBOL = re.compile(r"(?:[0-9a-f]+ )?<(.+)>:")
+_ADDRESS = re.compile(r"// ([0-9A-Fa-f]{8,16}):")
+_LABEL = re.compile(r'("[^"]+"|[\w.$]+):\s*')
+_BLOCKS = re.compile(r"\.amdhsa_kernel\s.*?\.end_amdhsa_kernel|\.amdgpu_metadata\b.*?\.end_amdgpu_metadata", re.DOTALL)
+_REGISTER = re.compile(r"(?<![\w.$])([vas])(?:(\d+)\b|\[(?:\d+:)?(\d+)\])")
+
+
+@dataclass
+class _Function:
+    lines: list[tuple[int, str]] = field(default_factory=list)
+    labels: dict[str, int] = field(default_factory=dict)
+    addresses: list[int | None] = field(default_factory=list)
+
+
+def read_amd_listing(text: str, target: str | None = None) -> list[CompiledKernel]:
+    """`target` counts only if the listing names none."""
+    if named := _TARGET.search(text):
+        target = named[1]
+    described = _descriptions(text)
+    functions = _functions(text, set(described) | set(re.findall(r"\.type\s+([^\s,]+)\s*,\s*@function", text)))
+    kernels = {name: function for name, function in functions.items() if name in described} or functions
+    return [_kernel(name, function, described.get(name), target) for name, function in kernels.items()]
+
+
+def _descriptions(text: str) -> Mapping[str, Kernel]:
+    blocks = _BLOCKS.findall(text)
+    try:
+        return parse_listing("\n".join(blocks)).kernels
+    except (LookupError, ValueError):  # Metadata that LLVM did not print.
+        return parse_listing("\n".join(block for block in blocks if block.startswith(".amdhsa"))).kernels
+
+
+def _functions(text: str, declared: set[str]) -> dict[str, _Function]:
+    functions = {"unnamed": (current := _Function())}
+    in_code = True
+    for number, raw in enumerate(text.splitlines(), 1):
+        line = re.split(r";|//", raw, maxsplit=1)[0].strip()
+        if section := re.fullmatch(r"Disassembly of section (.+):", line):
+            in_code = section[1].startswith(".text")
+        if not in_code:
+            continue
+        if symbol := _DISASSEMBLED_SYMBOL.fullmatch(line):
+            if re.fullmatch(r"L\d+|\.?L?BB\w+|label_\w+", symbol[1]):
+                current.labels[symbol[1]] = len(current.lines)
+            else:
+                functions[symbol[1]] = current = _Function()
+            continue
+        while label := _LABEL.match(line):
+            name, line = label[1], line[label.end() :]
+            if name in declared:
+                functions[name] = current = _Function()
+            current.labels[name] = len(current.lines)
+        if line.startswith(_PREFIXES) and line.split()[0].isidentifier():
+            current.lines.append((number, line))
+            current.addresses.append(int(address[1], 16) if (address := _ADDRESS.search(raw)) else None)
+    for function in functions.values():
+        while function.lines and function.lines[-1][1].startswith(("s_nop", "s_code_end")):  # Padding after the end.
+            function.lines.pop()
+    return {name: function for name, function in functions.items() if function.lines}
+
+
+def _steps(function: _Function) -> Iterator[Step]:
+    at_address = {address: index for index, address in enumerate(function.addresses)}
+    for index, (number, line) in enumerate(function.lines):
+        mnemonic, *operands = line.split()
+        destination = None
+        if mnemonic.startswith(("s_branch", "s_cbranch")) and operands:
+            destination = function.labels.get(operands[0])
+            if (address := function.addresses[index]) is not None and re.fullmatch(r"-?\d+", operands[0]):
+                dwords = (int(operands[0]) + 0x8000) % 0x10000 - 0x8000
+                destination = at_address.get(address + 4 + 4 * dwords)
+        elif mnemonic == "s_setpc_b64":  # A far branch adds (label - here) to the program counter.
+            far = re.search(r"\(([\w.$]+)-", function.lines[index - 1][1])
+            destination = function.labels.get(far[1]) if far else None
+        kind = next(kind for kind, prefixes in _KINDS.items() if mnemonic.startswith(prefixes))
+        ends = mnemonic in ("s_branch", "s_endpgm", "s_setpc_b64")
+        yield Step(re.sub(r"_e(32|64)$", "", mnemonic), kind, number, destination, not ends)
+
+
+def _kernel(name: str, function: _Function, described: Kernel | None, target: str | None) -> CompiledKernel:
+    descriptor, metadata = (described.descriptor, described.metadata) if described else ({}, {})
+    kernel = CompiledKernel(
+        name,
+        target,
+        tuple(_steps(function)),
+        threads=metadata.get("max_flat_workgroup_size"),
+        allocated_registers=descriptor.get("next_free_vgpr"),
+        scratch_bytes=descriptor.get("private_segment_fixed_size"),
+        lds_bytes=descriptor.get("group_segment_fixed_size"),
+    )
+    if "vgpr_count" in metadata:
+        return replace(
+            kernel,
+            registers=metadata["vgpr_count"],
+            accumulation_registers=metadata.get("agpr_count", 0),
+            scalar_registers=metadata.get("sgpr_count"),
+            spills=metadata.get("vgpr_spill_count", 0) + metadata.get("sgpr_spill_count", 0),
+        )
+    used = dict.fromkeys("vas", 0)
+    for _, line in function.lines:
+        for file, single, last in _REGISTER.findall(line):
+            used[file] = max(used[file], int(single or last) + 1)
+    shared_file = -(-used["v"] // 4) * 4 + used["a"] if used["a"] and target != "gfx908" else 0
+    return replace(
+        kernel,
+        registers=max(used["v"], used["a"], shared_file),
+        accumulation_registers=used["a"],
+        scalar_registers=used["s"],
+        notes=("the listing has no metadata, so registers are the highest that its instructions name",),
+    )

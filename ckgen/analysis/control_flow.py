@@ -1,0 +1,82 @@
+"""Finding the main loop of a function, in any instruction set."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+import networkx as nx
+
+
+class Kind(StrEnum):
+    """What an instruction is counted as."""
+
+    MATRIX = "matrix"
+    VECTOR = "vector"
+    PERMUTE = "permute"
+    SCALAR = "scalar"
+    WAIT = "wait"
+    LDS = "lds"
+    GLOBAL = "global"
+    SCRATCH = "scratch"
+
+
+@dataclass(frozen=True)
+class Step:
+    """An instruction, as far as counting and control flow go."""
+
+    mnemonic: str
+    kind: Kind
+    line: int
+    jumps_to: int | None = None
+    """The index of a step."""
+    falls_through: bool = True
+
+
+@dataclass(frozen=True)
+class Loop:
+    steps: tuple[Step, ...]
+    """Each instruction that an iteration may run, once: both sides of a branch count."""
+    inner_branches: int
+
+    @property
+    def mix(self) -> dict[str, int]:
+        counts = Counter(step.kind for step in self.steps)
+        return {kind.value: counts[kind] for kind in Kind}
+
+    @property
+    def mnemonics(self) -> dict[str, int]:
+        return dict(Counter(step.mnemonic for step in self.steps).most_common())
+
+    @property
+    def address_instructions(self) -> int:
+        """Arithmetic that moves no operand data: addresses, masks and the loop's counter."""
+        return self.mix[Kind.VECTOR] + self.mix[Kind.SCALAR]
+
+
+def main_loop(steps: Sequence[Step]) -> Loop | None:
+    """The innermost loop with the most matrix instructions; if no loop has any, the longest innermost loop."""
+    graph: nx.DiGraph[int] = nx.DiGraph()
+    for index, step in enumerate(steps):
+        successors = (step.jumps_to, index + 1 if step.falls_through else None)
+        graph.add_edges_from((index, to) for to in successors if to is not None and to < len(steps))
+    loops = list(_loops(graph, graph))
+    matrix = {index for index, step in enumerate(steps) if step.kind is Kind.MATRIX}
+    loops = [loop for loop in loops if loop & matrix] or loops
+    innermost = [loop for loop in loops if not any(other < loop for other in loops)]
+    if not innermost:
+        return None
+    body = max(innermost, key=lambda loop: (len(loop & matrix), len(loop), -min(loop)))
+    forks = sum(len(body.intersection(graph[index])) > 1 for index in body)
+    return Loop(tuple(steps[index] for index in sorted(body)), forks)
+
+
+def _loops(part: nx.DiGraph[int], whole: nx.DiGraph[int]) -> Iterator[set[int]]:
+    """A loop is a strongly connected set. Without the step by which it is entered, the loops within it remain."""
+    for body in nx.strongly_connected_components(part):
+        if len(body) > 1 or any(part.has_edge(index, index) for index in body):
+            yield body
+            entries = [index for index in body if index == 0 or not body.issuperset(whole.predecessors(index))]
+            yield from _loops(whole.subgraph(body - {min(entries or body)}).copy(), whole)

@@ -1,0 +1,141 @@
+"""What compiled code says about a kernel: resources, occupancy and the main loop. See docs/inspect.md."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ckgen.analysis.amd_listing import read_amd_listing
+from ckgen.analysis.compiled_kernel import CompiledKernel
+from ckgen.analysis.control_flow import Kind, Loop, main_loop
+from ckgen.analysis.nvidia_code import is_cubin, read_cubin, read_ptx
+from ckgen.analysis.occupancy import Occupancy, occupancy
+from ckgen.errors import InputError
+from ckgen.inputs.text import decoded_lines
+from ckgen.ir.program import Program
+from ckgen.targets import TARGETS
+from ckgen.toolchain import Binary
+from ckgen.toolchain.disassemble import disassemble
+
+_USUAL_THREADS = 256
+_BINARY_STARTS = (b"\x7fELF", b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB")
+_MATRIX_NAME = re.compile(r"gemm|matmul|conv(?!ert)|xdl|mfma|[dw]grad|backward_(data|weight)|^cijk", re.IGNORECASE)
+_HELPER_NAME = re.compile(r"(reduce|cast|zero|transpose)$", re.IGNORECASE)
+_HAS_EFFECT = re.compile(r"store|atomic|s_s(wap|et)pc|s_call|^(st|atom|red|cp)\.|^call")
+_CODE_SIGNS = re.compile(
+    r"^\s*(\.amdgcn_target|\.amdhsa_kernel|\.target\s+sm_|s_endpgm|s_waitcnt|s_load_|v_mfma_)|elf64-amdgpu",
+    re.MULTILINE,
+)
+
+
+@dataclass(frozen=True)
+class KernelReport:
+    kernel: CompiledKernel
+    occupancy: Occupancy | None
+    loop: Loop | None
+    warnings: tuple[str, ...]
+
+    def as_json(self) -> dict[str, Any]:
+        kernel, loop = self.kernel, self.loop
+        return {
+            "kernel": kernel.name,
+            **{key: value for key, value in vars(kernel).items() if key not in ("name", "steps")},
+            "instructions": None if kernel.steps is None else len(kernel.steps),
+            "occupancy": self.occupancy and vars(self.occupancy),
+            "main_loop": loop
+            and {
+                "instructions": len(loop.steps),
+                "address_instructions": loop.address_instructions,
+                "lines": [loop.steps[0].line, loop.steps[-1].line],
+                "inner_branches": loop.inner_branches,
+                "mix": loop.mix,
+                "mnemonics": loop.mnemonics,
+            },
+            "warnings": self.warnings,
+        }
+
+
+def inspect_program(program: Program, binary: Binary) -> list[KernelReport]:
+    """A report for each of the program's kernels, the GEMM first."""
+    is_amd = program.target.is_amd
+    read = read_amd_listing(binary.assembly, binary.target) if is_amd else read_cubin(binary.code, binary.assembly)
+    compiled = {kernel.name: kernel for kernel in read}
+    return [
+        inspect_kernel(compiled[kernel.name], is_matrix=index == 0, launch_lds_bytes=0 if is_amd else kernel.lds_bytes)
+        for index, kernel in enumerate(program.kernels)
+    ]
+
+
+def looks_like_code(data: bytes) -> bool:
+    return data.startswith(_BINARY_STARTS) or bool(_CODE_SIGNS.search(_text(data)))
+
+
+def read_kernels(data: bytes, target: str | None = None) -> list[CompiledKernel]:
+    """From an AMD listing or code object, PTX, or a cubin. `target` counts only if the file names none."""
+    if is_cubin(data):
+        kernels = read_cubin(data)
+    elif data.startswith(_BINARY_STARTS):
+        kernels = read_amd_listing(disassemble(data))
+    else:
+        text = _text(data)
+        kernels = (
+            read_ptx(text) if re.search(r"^\.target\s+sm_", text, re.MULTILINE) else read_amd_listing(text, target)
+        )
+    if not kernels:
+        raise InputError("it has no kernel; give AMD assembly, llvm-objdump's output, a code object, PTX or a cubin")
+    return kernels
+
+
+def inspect_kernel(
+    kernel: CompiledKernel, *, is_matrix: bool | None = None, launch_lds_bytes: int | None = None
+) -> KernelReport:
+    """Unless `is_matrix` is given, the kernel's name decides whether it should have matrix instructions."""
+    if is_matrix is None:
+        is_matrix = bool(_MATRIX_NAME.search(kernel.name)) and not _HELPER_NAME.search(kernel.name)
+    notes = list(kernel.notes)
+    if launch_lds_bytes is not None:
+        kernel = replace(kernel, lds_bytes=(kernel.lds_bytes or 0) + launch_lds_bytes)
+    elif not kernel.lds_bytes and (kernel.steps is None or any(step.kind is Kind.LDS for step in kernel.steps)):
+        kernel = replace(kernel, lds_bytes=None)
+        notes.append("the file does not give the size of LDS, so occupancy leaves it out; give --lds BYTES")
+    fitting = None
+    if kernel.target not in TARGETS:
+        notes.append(f"occupancy needs one of the targets {', '.join(TARGETS)}; give --target if the file names none")
+    elif kernel.registers is not None:
+        if not kernel.threads:
+            notes.append(f"occupancy assumes {_USUAL_THREADS} threads")
+        fitting = occupancy(
+            TARGETS[kernel.target],
+            kernel.threads or _USUAL_THREADS,
+            kernel.lds_bytes or 0,
+            max(kernel.registers, kernel.allocated_registers or 0),
+            kernel.scalar_registers or 0,
+        )
+    if kernel.counted_in == "PTX":
+        notes.append("instructions are counted in PTX, which ptxas optimises again; the machine code will differ")
+    warnings = list(_warnings(kernel, is_matrix))
+    if fitting and not fitting.workgroups:
+        warnings.append(f"not one workgroup fits on a compute unit, for lack of {fitting.limited_by}")
+    return KernelReport(replace(kernel, notes=tuple(notes)), fitting, main_loop(kernel.steps or ()), tuple(warnings))
+
+
+def _warnings(kernel: CompiledKernel, is_matrix: bool) -> Iterator[str]:
+    if kernel.spills:
+        yield f"{kernel.spills} register(s) are spilled; use a smaller tile, more waves or a lower occupancy"
+    elif kernel.scratch_bytes:
+        yield f"each thread has {kernel.scratch_bytes} bytes of scratch memory, for spills or indexed arrays"
+    if kernel.steps is None:
+        return
+    multiplies = any(step.kind is Kind.MATRIX for step in kernel.steps)
+    writes = any(_HAS_EFFECT.search(step.mnemonic) and step.kind is not Kind.LDS for step in kernel.steps)
+    if not writes and any(step.mnemonic in ("s_endpgm", "ret") for step in kernel.steps):
+        yield "the kernel is empty: it never writes global memory; look for undefined behaviour or a dead store"
+    elif is_matrix and not multiplies:
+        yield "a matrix kernel with no matrix instruction; its type may have none here, or its GEMM was optimised away"
+
+
+def _text(data: bytes) -> str:
+    return "".join(decoded_lines(io.BytesIO(data)))

@@ -1,0 +1,123 @@
+"""What a cubin and PTX tell. The machine code's encoding is not public, so loops can be counted only in PTX."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ckgen.analysis.compiled_kernel import CompiledKernel
+from ckgen.analysis.control_flow import Kind, Step
+from ckgen.analysis.occupancy import CUDA_RESERVED_LDS
+from ckgen.errors import InputError
+
+_CUDA = 190
+_SYMBOL_BYTES = 24
+# Records of the .nv.info sections: a format, an attribute, and two bytes that in this format give a payload's size.
+_SIZED = 4
+_MOST_THREADS, _FRAME_BYTES, _REGISTERS = 0x05, 0x11, 0x2F
+
+_KINDS = {
+    Kind.MATRIX: r"w?mma\.(?!load|store)|wgmma\.mma",
+    Kind.WAIT: r"bar\.|barrier|mbarrier|fence|membar|wgmma|griddepcontrol|cp\.async.*(commit|wait)",
+    Kind.SCRATCH: r"(ld|st)\.local",
+    Kind.LDS: r"(ld|st)matrix|(ld|st|atom|red)\..*shared",
+    Kind.GLOBAL: r"(ld|st|atom|red|cp|prefetch)\.(?!param)",
+    Kind.PERMUTE: r"mov|prmt|shfl",
+    Kind.SCALAR: r"bra|ret|exit",
+    Kind.VECTOR: r"",
+}
+
+
+def is_cubin(data: bytes) -> bool:
+    return data[:5] == b"\x7fELF\x02" and int.from_bytes(data[18:20], "little") == _CUDA
+
+
+def read_ptx(text: str) -> list[CompiledKernel]:
+    target = re.search(r"^\.target\s+(sm_\d+)", text, re.MULTILINE)
+    starts = list(re.finditer(r"^.*\.(entry|func)\s+([\w$]*)", text, re.MULTILINE))
+    kernels = []
+    for start, end in zip(starts, [*(one.start() for one in starts[1:]), len(text)], strict=False):
+        if start[1] == "entry":
+            body = text[start.start() : end]
+            threads = re.search(r"\.(?:max|req)ntid\s+(\d+)", body)
+            steps = tuple(_steps(body, text.count("\n", 0, start.start()) + 1))
+            kernel = CompiledKernel(start[2], target[1] if target else None, steps, counted_in="PTX")
+            kernels.append(replace(kernel, threads=int(threads[1]) if threads else None))
+    return kernels
+
+
+def _steps(body: str, first_line: int) -> Iterator[Step]:
+    labels: dict[str, int] = {}
+    found = []
+    for number, line in enumerate(body.splitlines(), first_line):
+        for part in re.findall(r"[^;]*;|[^;]*:\s*$", line.partition("//")[0]):
+            if statement := re.match(r"[\s{}]*(?:([\w$]+):(?!:)\s*)?(@!?%?\w+\s+)?([a-z][\w.:]*)?\s*([\w$]*)", part):
+                label, guard, mnemonic, operand = statement.groups()
+                if label:
+                    labels[label] = len(found)
+                if mnemonic:
+                    # Inline assembly may define one label many times, so the latest counts.
+                    found.append((number, guard, mnemonic, operand, labels.get(operand)))
+    for number, guard, mnemonic, operand, behind in found:
+        kind = next(kind for kind, pattern in _KINDS.items() if re.match(pattern, mnemonic))
+        destination = (labels.get(operand) if behind is None else behind) if mnemonic.startswith("bra") else None
+        yield Step(mnemonic, kind, number, destination, kind is not Kind.SCALAR or bool(guard))
+
+
+def read_cubin(data: bytes, ptx: str = "") -> list[CompiledKernel]:
+    """With the PTX that it was compiled from, the kernels have instructions too."""
+    try:
+        resources = list(_resources(data))
+    except (struct.error, LookupError, ValueError) as error:
+        raise InputError(f"the cubin is damaged ({error}); compile it again") from None
+    code = {kernel.name: kernel for kernel in read_ptx(ptx)}
+    return [
+        replace(one, steps=code[one.name].steps, counted_in="PTX") if one.name in code else one for one in resources
+    ]
+
+
+def _resources(data: bytes) -> Iterator[CompiledKernel]:
+    table, flags, entry_bytes, count, names_index = struct.unpack_from("<QI6xHHH", data, 40)
+    headers = [struct.unpack_from("<I20xQQ", data, table + index * entry_bytes) for index in range(count)]
+    names = data[headers[names_index][1] :]
+    sizes = {_string(names, name): size for name, _, size in headers}
+    sections = {_string(names, name): data[offset : offset + size] for name, offset, size in headers}
+    target = f"sm_{(flags >> 8 if data[8] >= 8 else flags) & 0xFF}"  # ELF ABI version 8 moved the field.
+
+    values: dict[str, dict[int, int]] = {}
+    for attribute, payload in _records(sections[".nv.info"]):
+        if attribute in (_REGISTERS, _FRAME_BYTES):
+            symbol, value = struct.unpack("<II", payload)
+            (name,) = struct.unpack_from("<I", sections[".symtab"], symbol * _SYMBOL_BYTES)
+            values.setdefault(_string(sections[".strtab"], name), {})[attribute] = value
+    for name, known in values.items():
+        if f".nv.info.{name}" in sections and _REGISTERS in known:
+            limit = dict(_records(sections[f".nv.info.{name}"])).get(_MOST_THREADS)
+            x, y, z = struct.unpack("<III", limit) if limit else (0, 0, 0)
+            reserved = CUDA_RESERVED_LDS if ".nv.shared.reserved.0" in sizes else 0
+            yield CompiledKernel(
+                name,
+                target,
+                None,
+                threads=x * y * z or None,
+                registers=known[_REGISTERS],
+                spills=0 if known.get(_FRAME_BYTES) == 0 else None,  # A frame holds both spills and indexed arrays.
+                scratch_bytes=known.get(_FRAME_BYTES),
+                lds_bytes=max(0, sizes.get(f".nv.shared.{name}", 0) - reserved),
+            )
+
+
+def _records(section: bytes) -> Iterator[tuple[int, bytes]]:
+    position = 0
+    while position < len(section):
+        form, attribute, size = struct.unpack_from("<BBH", section, position)
+        position += 4
+        if form == _SIZED:
+            yield attribute, section[position : position + size]
+            position += size
+
+
+def _string(table: bytes, offset: int) -> str:
+    return table[offset : table.index(0, offset)].decode()

@@ -1,0 +1,155 @@
+"""`ckgen inspect`"""
+
+from __future__ import annotations
+
+import functools
+import io
+import json
+import sys
+import textwrap
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ckgen.analysis.machine_code import KernelReport, inspect_kernel, inspect_program, looks_like_code, read_kernels
+from ckgen.cli.options import Work, takes_work
+from ckgen.cli.report import BAD_INPUT, about, complain, describe, with_progress
+from ckgen.errors import InputError, UnavailableError
+from ckgen.runtime.executable import compile_solution
+from ckgen.targets import target_named
+
+_CODE_SUFFIXES = (".s", ".asm", ".amdgcn", ".isa", ".hsaco", ".co", ".o", ".ptx", ".cubin")
+_FILE_OPTIONS = ("problems", "target", "lds", "matrix", "as_json")
+_SNIFFED_BYTES = 1 << 20
+
+
+def _also_takes_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Sends files of code past the reader of problems."""
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        words = values["problems"] or []
+        files = {word: data for word in words if (data := _code_in(word)) is not None}
+        if not files:
+            if values["lds"] is not None or values["matrix"] is not None:
+                raise InputError("--lds and --matrix describe a file of code, and none was given; leave them out")
+            return command(**values)
+        if others := [word for word in words if word not in files]:
+            raise InputError(f"{others[0]} is no file of code; inspect problems and files in separate commands")
+        if any(value for key, value in values.items() if key not in _FILE_OPTIONS):
+            raise InputError("a file of code is already compiled; it takes only --target, --lds, --matrix and --json")
+        return _inspect_files(files, *(values[key] for key in _FILE_OPTIONS[1:]))
+
+    return run
+
+
+@_also_takes_files
+@takes_work()
+def inspect(
+    work: Work,
+    lds: Annotated[
+        int | None, typer.Option(min=0, metavar="BYTES", help="For a file: the LDS that its launch adds.")
+    ] = None,
+    matrix: Annotated[
+        bool | None,
+        typer.Option(
+            help="For a file: whether its kernels should have matrix instructions.  [default: by their names]"
+        ),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a kernel and line.")] = False,
+) -> None:
+    """Report registers, spills, LDS, occupancy and the main loop of compiled kernels.
+
+    In place of PROBLEM it takes AMD assembly, llvm-objdump's output, a code object, PTX or a cubin.
+    """
+    refused = False
+    for case, request in with_progress(work.pairs, len(work.pairs), "compiling"):
+        try:
+            solution = request.solve(case.problem)
+        except InputError as error:
+            complain(about(case, error))
+            refused = True
+            continue
+        for report in inspect_program(solution.program, compile_solution(solution, request.compiler)):
+            _show(report, case.problem.name, describe(case, solution), as_json)
+    work.finish(refused=refused)
+
+
+def _code_in(word: str) -> bytes | None:
+    if word == "-":
+        data = sys.stdin.buffer.read() if sys.stdin else b""
+        sys.stdin = io.TextIOWrapper(io.BytesIO(data))  # If it holds problems, their reader gets it next.
+        return data if looks_like_code(data) else None
+    has_suffix = word.lower().endswith(_CODE_SUFFIXES)
+    try:
+        with Path(word).expanduser().open("rb") as file:
+            if not has_suffix and not file.seekable():  # A pipe can be read only once.
+                return None
+            head = file.read(_SNIFFED_BYTES)
+            return head + file.read() if has_suffix or looks_like_code(head) else None
+    except (OSError, RuntimeError) as error:
+        if has_suffix:
+            raise InputError(f"cannot read {word}: {getattr(error, 'strerror', error)}; check the path") from None
+        return None
+
+
+def _inspect_files(
+    files: dict[str, bytes], target: str | None, lds: int | None, matrix: bool | None, as_json: bool
+) -> None:
+    target, refused = target and target_named(target).name, False
+    for name, data in files.items():
+        try:
+            kernels = read_kernels(data, target)
+            if target and kernels[0].target != target:
+                raise InputError(f"it is compiled for {kernels[0].target}, not {target}; leave --target out")
+        except (InputError, UnavailableError) as error:
+            complain(f"{name}: {error}")
+            refused = True
+            continue
+        for kernel in kernels:
+            _show(inspect_kernel(kernel, is_matrix=matrix, launch_lds_bytes=lds), name, {"file": name}, as_json)
+    if refused:
+        raise typer.Exit(BAD_INPUT)
+
+
+def _show(report: KernelReport, origin: str, fields: dict[str, Any], as_json: bool) -> None:
+    print(json.dumps(fields | report.as_json()) if as_json else _as_lines(report, origin), flush=True)
+
+
+def _as_lines(report: KernelReport, origin: str) -> str:
+    kernel, loop, fitting = report.kernel, report.loop, report.occupancy
+
+    def told(*parts: tuple[int | None, str]) -> str:
+        return ", ".join(f"{value:,}{unit}" for value, unit in parts if value is not None) or "unknown"
+
+    rows = [
+        (
+            "registers",
+            told(
+                (kernel.registers, " a thread"),
+                (kernel.accumulation_registers or None, " of them AGPRs"),
+                (kernel.scalar_registers, " scalar"),
+            ),
+        ),
+        ("spills", told((kernel.spills, " registers"), (kernel.scratch_bytes, " bytes of scratch a thread"))),
+        ("LDS", told((kernel.lds_bytes, " bytes"))),
+    ]
+    if fitting:
+        fit = f"{fitting.waves} waves a SIMD, {fitting.workgroups} workgroups a compute unit"
+        rows.append(("occupancy", f"{fit}, limited by {fitting.limited_by}"))
+    if loop:
+        size = f"{len(loop.steps)} {'PTX ' * (kernel.counted_in == 'PTX')}instructions"
+        branches = f", with both sides of {loop.inner_branches} inner branch(es)" * bool(loop.inner_branches)
+        rows += [
+            ("main loop", f"{size} on lines {loop.steps[0].line}-{loop.steps[-1].line}{branches}"),
+            ("by kind", ", ".join(f"{count} {kind}" for kind, count in loop.mix.items() if count)),
+            ("by name", ", ".join(f"{count}\xa0{name}" for name, count in loop.mnemonics.items())),
+        ]
+    else:
+        rows.append(("main loop", "unknown: a cubin's instructions cannot be read" if kernel.steps is None else "none"))
+    rows += [("note", note) for note in kernel.notes] + [("warning", warning) for warning in report.warnings]
+    lines = [f"{kernel.name} for {kernel.target or 'an unknown target'} ({origin})"]
+    lines += [textwrap.fill(f"  {label:<10} {text}", 120, subsequent_indent=" " * 13) for label, text in rows]
+    return "\n".join(lines).replace("\xa0", " ")
