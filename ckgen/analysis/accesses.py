@@ -12,11 +12,11 @@ from ckgen.analysis.banks import Integers, Meeting, group_cycles, lds_instructio
 from ckgen.blocks.copy_plan import CopyPlan
 from ckgen.blocks.epilogue import EpiloguePlan
 from ckgen.blocks.gemm_plan import FragmentPlan
-from ckgen.blocks.plan import KernelPlan, ThreadStaging
+from ckgen.blocks.plan import AsyncStaging, KernelPlan, ThreadStaging
 from ckgen.dtypes import WIDEST_ACCESS
 from ckgen.ir.statements import LdsRead
 from ckgen.targets import Target
-from ckgen.targets.banks import LdsInstruction
+from ckgen.targets.banks import BANK_BYTES, LdsInstruction
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,16 @@ def cost(accesses: Iterable[LdsAccess]) -> int:
 
 
 def lds_accesses(plan: KernelPlan) -> list[LdsAccess]:
-    """TMA and wgmma reach LDS without lanes, so such a plan has only its epilogue's accesses."""
+    """Asynchronous copies, TMA and wgmma reach LDS without LDS instructions, so they are not among these."""
     accesses = []
     if isinstance(staging := plan.staging, ThreadStaging):
         accesses += operand_accesses("A", plan.target, staging.a, staging.gemm.a)
         accesses += operand_accesses("B", plan.target, staging.b, staging.gemm.b)
+    elif isinstance(staging, AsyncStaging):
+        accesses += [
+            read_access(n, plan.target, f, plan.gemm_waves)
+            for n, f in zip("AB", (staging.gemm.a, staging.gemm.b), strict=True)
+        ]
     if plan.epilogue.shuffle:
         rows, columns, _ = plan.instance.tile
         patches = rows * columns // (plan.epilogue.instruction.m * plan.epilogue.columns)
@@ -79,7 +84,7 @@ def write_access(name: str, target: Target, copy: CopyPlan) -> LdsAccess:
     mn, k = copy.origin(np.arange(copy.threads))
     starts = np.array(copy.writes)
     addresses, size = copy.tile.offsets[starts[:, :1] + mn, starts[:, 1:] + k], copy.lds_vector * copy.tile.dtype.bytes
-    if target.is_amd:
+    if target.is_amd and size >= BANK_BYTES:
         addresses, size = _widened(addresses, size)
     return _access(f"{name} write", target, _write_name(target, size), addresses, 1, in_main_loop=True)
 

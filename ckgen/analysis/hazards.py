@@ -103,6 +103,11 @@ class _Run:
 
     def write(self, address: LdsAddress, origin: str, pending: dict[_Tile, str]) -> None:
         if (tile := self.tile(address)) is None:
+            if started := next((line for group in self.groups for line in group.values()), None):
+                raise _Hazard(
+                    f"{origin}: the epilogue reuses LDS while the copy from {_line(started)} may be in flight; "
+                    "wait for all copies first"
+                )
             return
         if tile in self.reads:
             raise _Hazard(

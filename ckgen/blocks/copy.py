@@ -7,9 +7,10 @@ from ckgen.blocks.window import Window
 from ckgen.descriptors.views import View
 from ckgen.errors import InputError
 from ckgen.ir.expr import Index, bounds
+from ckgen.ir.functions import equal, select
 from ckgen.ir.memory import LdsAddress
 from ckgen.ir.statements import GlobalLoad, LdsStore
-from ckgen.ir.trace import anchored, current, emit, let, registers
+from ckgen.ir.trace import anchored, assign, current, emit, let, registers, variable
 from ckgen.ir.values import Registers, Value, pack
 
 
@@ -25,6 +26,16 @@ class LdsBuffers:
         if low < 0 or high >= self.count:
             raise InputError(f"LDS buffer `{buffer}` may lie outside the {self.count} that the copies were made with")
         return LdsAddress(self._region, buffer * self._stride + offset, buffer)
+
+
+class BufferIndex:
+    """Goes round a ring of LDS buffers, which is cheaper than taking the remainder of the step."""
+
+    def __init__(self, first: int, count: int) -> None:
+        self._count, self.index = count, variable("buffer", first % count, 0, count - 1)
+
+    def advance(self) -> None:
+        assign(self.index, select(equal(self.index, self._count - 1), 0, self.index + 1))
 
 
 class BlockCopy:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ckgen.blocks.async_copy import AsyncPlan
 from ckgen.blocks.copy_plan import CopyPlan
 from ckgen.blocks.epilogue import EpiloguePlan
 from ckgen.blocks.gemm_plan import GemmPlan
@@ -26,6 +27,16 @@ class ThreadStaging:
 
 
 @dataclass(frozen=True)
+class AsyncStaging:
+    """Threads start copies that go straight to LDS, and read the operands back as fragments."""
+
+    a: AsyncPlan
+    b: AsyncPlan
+    gemm: GemmPlan
+    stages: int
+
+
+@dataclass(frozen=True)
 class TmaStaging:
     """TMA copies the operands to LDS, where wgmma reads them."""
 
@@ -39,7 +50,7 @@ class KernelPlan:
     target: Target
     instance: Instance
     gemms: GemmBatch
-    staging: ThreadStaging | TmaStaging
+    staging: ThreadStaging | AsyncStaging | TmaStaging
     epilogue: EpiloguePlan
     tile_map: TileMap
     partials: Partials | None

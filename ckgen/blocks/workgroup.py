@@ -4,22 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar, get_args
 
-from ckgen.blocks.copy import BlockCopy
+from ckgen.blocks.async_copy import AsyncBlockCopy
+from ckgen.blocks.copy import BlockCopy, BufferIndex
 from ckgen.blocks.epilogue import store_results
 from ckgen.blocks.gemm import BlockGemm
 from ckgen.blocks.output import Output
-from ckgen.blocks.plan import KernelPlan, ThreadStaging, TmaStaging
+from ckgen.blocks.plan import AsyncStaging, KernelPlan, ThreadStaging, TmaStaging
 from ckgen.blocks.tma import Ring, TmaCopy
 from ckgen.blocks.wgmma import WarpgroupGemm
 from ckgen.descriptors.views import Gemm
 from ckgen.errors import InputError
 from ckgen.ir.expr import Index
 from ckgen.ir.functions import ceil_div, equal, minimum, select
-from ckgen.ir.trace import comment, current, let, loop, sync_lds
+from ckgen.ir.statements import Primitive
+from ckgen.ir.trace import call, comment, current, let, loop, sync_lds
 
-Copies = Literal["threads", "tma"]
+Copies = Literal["threads", "async", "tma"]
+Staging = TypeVar("Staging", ThreadStaging, AsyncStaging, TmaStaging)
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,8 @@ class Pipeline:
 
 def pipeline(*, copies: Copies = "threads") -> Callable[[Callable[[Workgroup], None]], Pipeline]:
     """Marks the pipeline of a file. With `copies="tma"` the workgroup has one more wave, the producer."""
-    if copies not in ("threads", "tma"):
-        raise InputError(f"copies = {copies!r} is unknown; use 'threads' or 'tma'")
+    if copies not in get_args(Copies):
+        raise InputError(f"copies = {copies!r} is unknown; use 'threads', 'async' or 'tma'")
     return lambda function: Pipeline(function, copies)
 
 
@@ -68,20 +71,49 @@ class Workgroup:
 
     def copies(self, tile: Tile, buffers: int = 1, register_sets: int = 1) -> tuple[BlockCopy, BlockCopy]:
         """The copies of A and B, at the tile's first step, each with so many tiles of LDS and of registers."""
-        staging, (m, n) = self._threads(), tile._origin
+        staging, (m, n) = self._staging(ThreadStaging), tile._origin
         comment("where this thread reads A")
         a = BlockCopy("a", staging.a, tile._gemm.a, (m, tile._first_k), buffers, register_sets)
         comment("where this thread reads B")
         return a, BlockCopy("b", staging.b, tile._gemm.b, (n, tile._first_k), buffers, register_sets)
 
-    def gemm(self, a: BlockCopy, b: BlockCopy) -> BlockGemm:
+    def async_copies(self, tile: Tile) -> tuple[AsyncBlockCopy, AsyncBlockCopy]:
+        """The copies of A and B, at the tile's first step, each with `stages` tiles of LDS."""
+        staging, (m, n) = self._staging(AsyncStaging), tile._origin
+        comment("where this thread reads A")
+        a = AsyncBlockCopy("a", staging.a, tile._gemm.a, (m, tile._first_k), self.stages)
+        comment("where this thread reads B")
+        return a, AsyncBlockCopy("b", staging.b, tile._gemm.b, (n, tile._first_k), self.stages)
+
+    @property
+    def stages(self) -> int:
+        self.options_used.add("stages")
+        return self._staging(AsyncStaging).stages
+
+    def buffer_index(self, first: int) -> BufferIndex:
+        """A position among the `stages` buffers."""
+        return BufferIndex(first, self.stages)
+
+    def commit_copies(self) -> None:
+        """Closes a group: one `start` of A and one of B."""
+        call(Primitive.ASYNC_COMMIT)
+
+    def wait_for_copies(self, in_flight: int = 0) -> None:
+        """Waits for this thread's part of all but the last `in_flight` groups; `sync_lds` then covers the others'."""
+        staging = self._staging(AsyncStaging)
+        if not isinstance(in_flight, int) or in_flight < 0:
+            raise InputError(f"in_flight = {in_flight} must be a constant, 0 or more")
+        call(Primitive.ASYNC_WAIT, in_flight, staging.a.copies + staging.b.copies)
+
+    def gemm(self, a: BlockCopy | AsyncBlockCopy, b: BlockCopy | AsyncBlockCopy) -> BlockGemm:
         comment("this wave's sums")
-        return BlockGemm(self._threads().gemm, a.lds, b.lds)
+        staging = self._staging(ThreadStaging) if isinstance(a, BlockCopy) else self._staging(AsyncStaging)
+        return BlockGemm(staging.gemm, a.lds, b.lds)
 
     def ring(self) -> Ring:
         """The instance's stages. Every thread must reach this call."""
         self.options_used.add("stages")
-        staging = self._tma()
+        staging = self._staging(TmaStaging)
         return Ring(staging.a, staging.b, staging.stages, self._plan.gemm_waves)
 
     @property
@@ -91,16 +123,16 @@ class Workgroup:
     @property
     def is_producer(self) -> Index:
         """True in the one thread that drives TMA."""
-        self._tma()
+        self._staging(TmaStaging)
         return equal(current().thread, self._plan.gemm_waves * self._plan.target.wave_size)  # type: ignore[no-any-return]
 
     def tma_copies(self, tile: Tile) -> tuple[TmaCopy, TmaCopy]:
-        staging, (m, n), depth = self._tma(), tile._origin, self._plan.instance.tile[2]
+        staging, (m, n), depth = self._staging(TmaStaging), tile._origin, self._plan.instance.tile[2]
         a = TmaCopy("a", staging.a, tile._gemm.a, (m, tile._first_k), depth)
         return a, TmaCopy("b", staging.b, tile._gemm.b, (n, tile._first_k), depth)
 
     def warpgroup_gemm(self) -> WarpgroupGemm:
-        self._tma()
+        self._staging(TmaStaging)
         return WarpgroupGemm(self._plan.epilogue.instruction, self._plan.instance.tile, self._plan.instance.waves)
 
     def store(self, tile: Tile, gemm: BlockGemm | WarpgroupGemm) -> None:
@@ -133,12 +165,8 @@ class Workgroup:
         output = Output(plan.partials.view(split, batch)) if plan.partials else Output.of(gemm)
         return Tile(steps if self._steps is None else self._steps, gemm, output, origin, first_step * depth)
 
-    def _threads(self) -> ThreadStaging:
-        if not isinstance(self._plan.staging, ThreadStaging):
-            raise InputError("`copies` and `gemm` need a pipeline marked @pipeline(copies='threads')")
-        return self._plan.staging
-
-    def _tma(self) -> TmaStaging:
-        if not isinstance(self._plan.staging, TmaStaging):
-            raise InputError("rings, TMA copies and wgmma need a pipeline marked @pipeline(copies='tma')")
+    def _staging(self, kind: type[Staging]) -> Staging:
+        if not isinstance(self._plan.staging, kind):
+            copies = {ThreadStaging: "threads", AsyncStaging: "async", TmaStaging: "tma"}[kind]
+            raise InputError(f"this call needs a pipeline marked @pipeline(copies='{copies}')")
         return self._plan.staging

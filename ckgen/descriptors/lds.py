@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from ckgen.descriptors.descriptor import Descriptor
 from ckgen.descriptors.transforms import Merge, Unmerge, Xor
 from ckgen.errors import InputError
 
-Swizzle = Literal["none", "k0", "mn"]
+Swizzle = Literal["none", "k0", "mn", "k1"]
 
 
 @dataclass(frozen=True)
@@ -23,21 +23,24 @@ class LdsLayout:
     period_padding: int = 0
     """After every `period` runs within a row."""
     swizzle: Swizzle = "none"
-    """What the position along MN is XORed with: the row's number, or the position's own higher bits."""
+    """`k0` XORs the position along MN with the row's number, and `mn` with its own higher bits. `k1` XORs the position
+    within a run with the run's number, which suits long runs."""
     swizzle_unit: int = 1
-    """Runs that the swizzle moves together."""
+    """Positions that the swizzle moves together."""
     swizzle_count: int = 8
     """Units among which it permutes."""
+    swizzle_rows: int = 1
+    """Adjacent rows that are permuted alike: K0 rows with `swizzle="k0"`, and rows along MN with `swizzle="k1"`."""
 
     def __post_init__(self) -> None:
         if self.k1 not in (1, 2, 4, 8, 16, 32, 64):
             raise InputError(f"k1 = {self.k1} is impossible; use a power of two such as 1, 2, 4 or 8")
         if min(self.row_padding, self.period, self.period_padding) < 0 or self.swizzle_unit < 1:
-            raise InputError(f"{self} has a negative padding or period, or a swizzle unit below 1")
+            raise InputError(f"{self!r} has a negative padding or period, or a swizzle unit below 1")
         if bool(self.period) != bool(self.period_padding):
             raise InputError(f"period = {self.period} and period_padding = {self.period_padding}: set both or neither")
-        if self.swizzle not in ("none", "k0", "mn"):
-            raise InputError(f"swizzle = {self.swizzle} is unknown; use none, k0 or mn")
+        if self.swizzle not in get_args(Swizzle):
+            raise InputError(f"swizzle = {self.swizzle} is unknown; use one of {', '.join(get_args(Swizzle))}")
 
     def size(self, mn: int, k: int) -> int:
         """Elements that a tile takes, padding included."""
@@ -57,16 +60,32 @@ class LdsLayout:
             {"k0": k // self.k1, "mn0": mn // period, "mn1": period, "k1": self.k1},
             {"k0": self._row_stride(mn), "mn0": period * self.k1 + self.period_padding, "mn1": self.k1, "k1": 1},
         ).transform(Merge(("mn0", "mn1"), "mn"))
-        if self.swizzle != "none":
-            count, unit = self.swizzle_count, self.swizzle_unit
-            if count < 2 or count & (count - 1) or mn % (count * unit):
-                raise InputError(
-                    f"swizzle_count = {count} must be a power of two above 1 that, times swizzle_unit = {unit}, "
-                    f"divides the tile's {mn} rows"
-                )
-            tile = tile.transform(
-                Unmerge("mn", {"block": mn // (count * unit), "unit": count, "run": unit}),
-                Xor("unit", "k0" if self.swizzle == "k0" else "block", count),
-                Merge(("block", "unit", "run"), "mn"),
+        return (tile if self.swizzle == "none" else self._swizzled(tile)).transform(Merge(("k0", "k1"), "k"))
+
+    def _swizzled(self, tile: Descriptor) -> Descriptor:
+        moved, by = {"k0": ("mn", "k0"), "mn": ("mn", "block"), "k1": ("k1", "mn")}[self.swizzle]
+        count, unit, rows = self.swizzle_count, self.swizzle_unit, self.swizzle_rows
+        if count < 2 or count & (count - 1) or tile.lengths[moved] % (count * unit):
+            raise InputError(
+                f"swizzle_count = {count} must be a power of two above 1 that, times swizzle_unit = {unit}, "
+                f"divides the tile's {tile.lengths[moved]} positions along {moved}"
             )
-        return tile.transform(Merge(("k0", "k1"), "k"))
+        units = {"block": tile.lengths[moved] // (count * unit), "unit": count, "run": unit}
+        tile = tile.transform(Unmerge(moved, units))
+        if tile.lengths[by] % rows:
+            raise InputError(f"swizzle_rows = {rows} must divide the tile's {tile.lengths[by]} steps along {by}")
+        if rows == 1:
+            tile = tile.transform(Xor("unit", by, count))
+        else:
+            phases = {"phase": tile.lengths[by] // rows, "step": rows}
+            tile = tile.transform(Unmerge(by, phases), Xor("unit", "phase", count), Merge(tuple(phases), by))
+        return tile.transform(Merge(tuple(units), moved))
+
+    def __str__(self) -> str:
+        """As options, without those that have no effect."""
+        used = {key: value for key, value in vars(self).items() if value}
+        if self.swizzle == "none":
+            used = {key: value for key, value in used.items() if not key.startswith("swizzle")}
+        elif self.swizzle_rows == 1:
+            del used["swizzle_rows"]
+        return " ".join(f"{key}={value}" for key, value in used.items())

@@ -12,11 +12,13 @@ CK_INLINE u32 workgroup_id() { return __builtin_amdgcn_workgroup_id_x(); }
 CK_INLINE u32 thread_id() { return __builtin_amdgcn_workitem_id_x(); }
 CK_INLINE u32 wave_id() { return __builtin_amdgcn_readfirstlane(thread_id() / 64); }
 
+// The fences only hold the compiler back. A workgroup's fence would drain copies that are meant to stay in flight, and
+// LLVM 22 can lose its wait for LDS on a loop's back edge.
 CK_INLINE void sync_lds() {
-    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
-    __builtin_amdgcn_s_waitcnt(0xc07f);  // lgkmcnt(0); LLVM 22 can lose the fence's own wait on a loop's back edge
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+    __builtin_amdgcn_s_waitcnt(0xc07f);  // lgkmcnt(0)
     __builtin_amdgcn_s_barrier();
-    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
 }
 #define schedule(kinds, count) __builtin_amdgcn_sched_group_barrier(kinds, count, 0)
 CK_INLINE void sync_wave() {  // a wave's LDS accesses run in order; only the compiler must be held back
@@ -77,10 +79,26 @@ template <class V> CK_INLINE void store(void* to, i64 offset, bool valid, V valu
     if (valid) *(V*)((char*)to + offset) = value;
 }
 
-template <class V> CK_INLINE void lds_load(V& value, const char* from) { __builtin_memcpy(&value, (const V*)from, sizeof(V)); }
-template <class V> CK_INLINE void lds_store(char* to, V value) { __builtin_memcpy((V*)to, &value, sizeof(V)); }
+// Without __restrict__, LLVM waits for every copy straight to LDS before any read of it.
+// The compiler may pair two accesses into ds_read2 or ds_write2, which take the same bank cycles as the two. `volatile`
+// stops it where joining would change the banks: for halves, and for gfx950's 8-byte reads.
 #ifdef __gfx950__
-template <class V> CK_INLINE void lds_load_transposed(V& value, const char* from) {
+constexpr int unpaired_read_bytes = 8;
+#else
+constexpr int unpaired_read_bytes = 0;
+#endif
+template <class V> using as_written = volatile __attribute__((address_space(3))) typename raw<sizeof(V)>::bits*;
+template <class V> CK_INLINE void lds_load(V& value, const char* from) {
+    if constexpr (sizeof(V) == 2 || sizeof(V) == unpaired_read_bytes)
+        value = __builtin_bit_cast(V, typename raw<sizeof(V)>::bits(*(as_written<V>)from));
+    else __builtin_memcpy(&value, (const V*)from, sizeof(V));
+}
+template <class V> CK_INLINE void lds_store(char* to, V value) {
+    if constexpr (sizeof(V) == 2) *(as_written<V>)to = __builtin_bit_cast(u16, value);
+    else __builtin_memcpy((V*)to, &value, sizeof(V));
+}
+#ifdef __gfx950__
+template <class V> CK_INLINE void lds_load_transposed(V& value, const char* __restrict__ from) {
     using lds_pointer = __attribute__((address_space(3))) vec<short, 4>*;
     value = __builtin_bit_cast(V, __builtin_amdgcn_ds_read_tr16_b64_v4i16((lds_pointer)from));
 }

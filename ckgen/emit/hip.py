@@ -28,6 +28,8 @@ def print_hip(program: Program) -> str:
     for statement in (statement for kernel in program.kernels for statement in ir.walk(kernel.body)):
         if isinstance(statement, ir.Mma):
             wrappers[mma_wrapper(statement.instruction, program.target.is_amd)] = None
+        elif isinstance(statement, ir.AsyncCopy):
+            wrappers[_prelude("amd_async" if program.target.is_amd else "nvidia_async")] = None
         elif isinstance(statement, ir.Wgmma | ir.TmaLoad):
             wrappers[_prelude("hopper")] = None
             wrappers[wgmma_wrapper(statement) if isinstance(statement, ir.Wgmma) else tma_wrapper(statement)] = None
@@ -144,6 +146,8 @@ class _KernelPrinter:
                 return call("lds_load" if kind is ir.LdsRead.PLAIN else f"lds_load_{kind}", slot, address)
             case ir.LdsStore(value, address):
                 return call("lds_store", address, value)
+            case ir.AsyncCopy(address, buffer, offset, valid, size):
+                return call(f"async_copy<{size}>", address, buffer, offset, index.condition(valid))
             case ir.Mma(_, accumulator, a, b):
                 return call("mma", accumulator, a, b)
             case ir.Wgmma(accumulator, _, _, a, b):

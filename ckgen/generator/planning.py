@@ -5,7 +5,7 @@ from __future__ import annotations
 from ckgen.blocks.epilogue import EpiloguePlan, plan_epilogue
 from ckgen.blocks.gemm_plan import MOST_ACCUMULATORS, choose_instruction
 from ckgen.blocks.output import Output
-from ckgen.blocks.plan import KernelPlan, ThreadStaging, TmaStaging
+from ckgen.blocks.plan import AsyncStaging, KernelPlan, ThreadStaging, TmaStaging
 from ckgen.blocks.split_k import Partials
 from ckgen.blocks.tile_map import TileMap
 from ckgen.blocks.tma import MBARRIER_BYTES
@@ -16,6 +16,7 @@ from ckgen.config.instance import Instance, TileAxis
 from ckgen.config.options import as_text, options_of
 from ckgen.descriptors.views import GemmBatch
 from ckgen.errors import InputError, NotApplicableError
+from ckgen.generator.async_staging import plan_async_staging
 from ckgen.generator.staging import plan_thread_staging
 from ckgen.ir.expr import INT32_MAX, Index, bounds
 from ckgen.ir.functions import ceil_div, maximum, minimum
@@ -52,9 +53,11 @@ def plan_kernel(gemms: GemmBatch, instance: Instance, target: Target, copies: Co
     partials = None if counts["split"] == 1 else Partials.of(gemms, counts["split"])
     output = Output(partials.view(0, 0)) if partials else Output.of(sample)
     epilogue = plan_epilogue(instruction, wave_tile[1], output, instance.c)
-    staging: ThreadStaging | TmaStaging
+    staging: ThreadStaging | AsyncStaging | TmaStaging
     if uses_tma:
         staging = _plan_tma_staging(gemms, instance, target, epilogue, gemm_waves)
+    elif copies == "async":
+        staging = plan_async_staging(sample, instance, target, instruction, threads)
     else:
         staging = plan_thread_staging(sample, instance, target, instruction, threads)
     workgroups = minimum(tile_map.tiles, places) if instance.persistent else tile_map.tiles

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from ckgen.analysis.hazards import MOST_STEPS, find_hazard
-from ckgen.blocks.plan import KernelPlan, ThreadStaging
+from ckgen.blocks.async_copy import AsyncPlan
+from ckgen.blocks.copy_plan import CopyPlan
+from ckgen.blocks.plan import KernelPlan, TmaStaging
 from ckgen.blocks.workgroup import Pipeline, Workgroup
 from ckgen.config.instance import Instance
 from ckgen.config.options import as_text, checked_name, options_of
@@ -76,12 +78,17 @@ def check_barriers(plan: KernelPlan, pipeline: Pipeline) -> None:
 def _title(plan: KernelPlan) -> tuple[str, ...]:
     options = " ".join(f"{key}={as_text(value)}" for key, value in options_of(plan.instance).items())
     lines = [f"Instance {plan.instance.name} for {plan.target}: {options}", *plan.gemms.notes]
-    if isinstance(plan.staging, ThreadStaging):
-        for name, copy in (("A", plan.staging.a), ("B", plan.staging.b)):
-            layout = " ".join(f"{key}={value}" for key, value in vars(copy.tile.layout).items() if value)
-            lines.append(
-                f"{name}: threads {as_text(copy.cluster)} in order {as_text(copy.order)}, loads of {copy.source_vector} "
-                f"along {copy.source_dim}, LDS stores of {copy.lds_vector} along {copy.lds_dim}, "
-                f"layout {layout.partition(' swizzle=none')[0]}"
-            )
+    if isinstance(plan.staging, TmaStaging):
+        return (*lines, f"TMA fills {plan.staging.stages} stages, in rows of 128 swizzled bytes.")
+    for name, copy in (("A", plan.staging.a), ("B", plan.staging.b)):
+        layout = " ".join(f"{key}={value}" for key, value in vars(copy.tile.layout).items() if value)
+        how = f"copies of {copy.vector} straight to LDS" if isinstance(copy, AsyncPlan) else _describe(copy)
+        lines.append(f"{name}: {how}, layout {layout.partition(' swizzle=none')[0]}")
     return tuple(lines)
+
+
+def _describe(copy: CopyPlan) -> str:
+    return (
+        f"threads {as_text(copy.cluster)} in order {as_text(copy.order)}, loads of {copy.source_vector} along "
+        f"{copy.source_dim}, LDS stores of {copy.lds_vector} along {copy.lds_dim}"
+    )

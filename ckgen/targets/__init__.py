@@ -21,6 +21,8 @@ class Target:
     instructions: tuple[MatrixInstruction, ...]
     """The first of a type is its default."""
     has_transposing_read: bool = False
+    async_copy_bytes: tuple[int, ...] = ()
+    """The sizes that a thread can copy straight to LDS, largest first."""
 
     def __repr__(self) -> str:
         return self.name
@@ -45,8 +47,17 @@ TARGETS = {
         Target("gfx908", True, 64, 64 * 1024, 120, _CDNA + _mfma_pair(4, "bf16")),
         Target("gfx90a", True, 64, 64 * 1024, 104, _CDNA2),
         Target("gfx942", True, 64, 64 * 1024, 304, _CDNA2),
-        Target("gfx950", True, 64, 160 * 1024, 256, _mfma_pair(16, "_f16") + _mfma_pair(16, "_bf16") + _CDNA2, True),
-        Target("sm_90", False, 32, 227 * 1024, 132, _HOPPER, True),
+        Target(
+            "gfx950",
+            True,
+            64,
+            160 * 1024,
+            256,
+            _mfma_pair(16, "_f16") + _mfma_pair(16, "_bf16") + _CDNA2,
+            True,
+            (16, 4),
+        ),
+        Target("sm_90", False, 32, 227 * 1024, 132, _HOPPER, True, (16, 8, 4)),
     )
 }
 

@@ -16,7 +16,7 @@ GUARDS = [
     (name, number)
     for name, source in SOURCES.items()
     for number, line in enumerate(source.splitlines())
-    if re.match(r"\s+(sync_lds\(|work\.wait_for_copies\(in)", line)
+    if re.match(r"\s+(sync_lds\(|work\.wait_for_copies)", line)
 ]
 
 
@@ -34,7 +34,7 @@ def test_a_copy_of_a_shipped_pipeline_works_by_path(tmp_path, name):
 def test_every_barrier_and_wait_is_missed(tmp_path, name, number):
     lines = SOURCES[name].splitlines()
     lines[number] = re.sub(r"\S.*", "pass", lines[number])
-    with pytest.raises(InputError, match=r"mine.py:\d+: .*a_tile is (read|written) .* line \d+"):
+    with pytest.raises(InputError, match=r"mine.py:\d+: .*(a_tile is (read|written)|reuses LDS) .* line \d+"):
         solution_for(PROBLEM, "gfx950", pipeline=saved(tmp_path, "\n".join(lines)))
 
 

@@ -1,5 +1,6 @@
 """Every shipped pipeline and instance gives right results, at the edges of its loops too."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -41,7 +42,7 @@ def test_split_k_with_uneven_and_empty_shares(pipeline, target):
 @pytest.mark.parametrize("name", shipped_instances())
 def test_every_instance(name):
     instance = shipped_instances()[name].instance
-    target = "sm_90" if name.startswith("tma") else "gfx942"
+    target = TARGETS.get(instance.pipeline, ["gfx942"])[0]
     problem = layer(
         WEIGHT if instance.shapes == "runtime" or len(name) % 2 else DATA, c=72, k=80, image=(9, 7), stride=2
     )
@@ -120,3 +121,16 @@ def test_one_run_time_shaped_source_serves_many_shapes():
     ]
     shapes.append(replace(shapes[6], window=Window((1, 1), (2, 3), (2, 3), (2, 3))))
     assert len({assert_right(problem, instance="runtime_shapes_128x128x32").source for problem in shapes}) == 1
+
+
+def test_direct_loads_stay_in_flight_across_the_barrier():
+    solution = solution_for(layer(WEIGHT, n=64, c=128, k=128), "gfx950", "multistage_128x128x32", split_k=1)
+    [main_loop] = re.findall(r"(?s)Inner Loop Header.*?s_cbranch", compile_solution(solution).assembly)
+    assert re.findall(r"vmcnt\((\d+)\)", main_loop) == ["8"]
+
+
+def test_hints_put_lds_writes_among_the_matrix_instructions():
+    solution = solution_for(layer(WEIGHT, n=64, c=128, k=128), "gfx942", "double_buffer_128x128x32", split_k=1)
+    [main_loop] = re.findall(r"(?s)Inner Loop Header.*?s_cbranch", compile_solution(solution).assembly)
+    order = "".join(word[0] for word in re.findall(r"mfma|write", main_loop))
+    assert order.count("wm") >= 3
