@@ -1,0 +1,71 @@
+"""What the threads of a batch of workgroups share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ckgen.devices.interpreter.indices import Function
+from ckgen.devices.interpreter.lanes import WARPGROUP, WAVE, Array
+from ckgen.devices.interpreter.lds import Lds, segments_of
+from ckgen.devices.interpreter.mbarriers import Mbarriers, mbarrier_addresses
+from ckgen.devices.interpreter.memory import Span
+from ckgen.devices.interpreter.ordering import Clocks
+from ckgen.devices.tensor_map import TensorMap
+from ckgen.ir import statements as ir
+from ckgen.ir.program import Kernel
+
+_MOST_LANES = 1 << 14
+_MOST_BYTES = 1 << 28
+
+
+class LoadedKernel:
+    """What can be worked out before any launch."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.segments, self.mbarriers = kernel, segments_of(kernel), mbarrier_addresses(kernel)
+        self.functions: dict[int, Function] = {}
+        """By the `id` of an expression, which `kernel` keeps alive."""
+        statements = list(ir.walk(kernel.body))
+        self.team_size = kernel.threads
+        if any(isinstance(statement, ir.Wgmma) for statement in statements):
+            self.team_size = WARPGROUP
+        elif len(self.mbarriers):
+            self.team_size = WAVE
+        declared = [statement.registers for statement in statements if isinstance(statement, ir.Declare)]
+        size = 2 * kernel.threads * sum(one.count * one[0].bytes for one in declared) + kernel.lds_bytes + 1
+        size += sum((one.end - one.start) // one.granule for one in self.segments) * 8 * (kernel.threads // WAVE + 2)
+        self.batch_size = max(1, min(_MOST_LANES // min(self.team_size, kernel.threads), _MOST_BYTES // size))
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """A launch's arguments. All but the integers, which go by their variable's `id`, go by name."""
+
+    integers: dict[int, int]
+    floats: dict[str, np.float32]
+    buffers: dict[str, Span]
+    tensor_maps: dict[str, tuple[TensorMap, Array]]
+    overlaps_previous: bool
+
+
+class Batch:
+    def __init__(self, loaded: LoadedKernel, arguments: Arguments, workgroups: Array) -> None:
+        kernel = loaded.kernel
+        self.loaded, self.arguments, self.workgroups = loaded, arguments, workgroups
+        self.clocks = Clocks(len(workgroups), kernel.threads // WAVE, len(loaded.mbarriers))
+        self.lds = Lds(kernel.lds_bytes, loaded.segments, self.clocks)
+        self.mbarriers = Mbarriers(loaded.mbarriers, self.clocks)
+        self.threads_at_sync = np.zeros(len(workgroups), np.int64)
+        self._overwritten: list[tuple[Array, Array, Array]] = []
+
+    def store(self, memory: Array, places: Array, values: Any) -> None:
+        if len(self.loaded.mbarriers) and len(self.workgroups) > 1:
+            self._overwritten.append((memory, places, memory[places]))
+        memory[places] = values
+
+    def undo_stores(self) -> None:
+        for memory, places, values in reversed(self._overwritten):
+            memory[places] = values
