@@ -53,8 +53,8 @@ def plan_async_staging(
         tile = LdsTile(layout, length, depth, instruction.dtype)
         if layout.row_padding or layout.period or tile.widest_vector(dim) < vector:
             raise InputError(
-                f"the layout of {name} does not suit a copy straight to LDS: it must have no padding, and keep {vector} "
-                f"elements together along {dim}; use {name}.k1={1 if dim == 'mn' else depth}, or leave it out"
+                f"the layout of {name} does not suit a copy straight to LDS: it must have no padding, and keep "
+                f"{vector} elements together along {dim}; use {name}.k1={1 if dim == 'mn' else depth}, or leave it out"
             )
         plans.append(AsyncPlan(tile, threads, vector))
     a, b = plans
