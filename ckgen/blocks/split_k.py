@@ -48,14 +48,25 @@ class Partials:
         )
 
     def reduction(self, name: str, target: Target) -> Kernel:
+        vectors, teams = self._vectors, self._teams(target)
+        trace = Trace(target, _THREADS, ceil_div(vectors, _THREADS // teams))
+        return trace.record(name, lambda: self._reduce(trace, vectors, teams))
+
+    def results_per_workgroup(self, target: Target) -> int:
+        """Each workgroup of the reduction finishes so many consecutive places of batch x M x N."""
+        return _THREADS // self._teams(target) * _VECTOR
+
+    @property
+    def _vectors(self) -> Index:
+        return self.gemms.count * self.rows * (self.columns // _VECTOR)
+
+    def _teams(self, target: Target) -> int:
         """Where results are too few to fill the GPU, several teams of threads share each one's splits."""
-        vectors = self.gemms.count * self.rows * (self.columns // _VECTOR)
-        teams = 1
+        vectors, teams = self._vectors, 1
         if isinstance(vectors, int) and isinstance(self.splits, int):
             while teams < _MOST_TEAMS and 4 * teams < self.splits and vectors * teams < target.compute_units * 512:
                 teams *= 2
-        trace = Trace(target, _THREADS, ceil_div(vectors, _THREADS // teams))
-        return trace.record(name, lambda: self._reduce(trace, vectors, teams))
+        return teams
 
     def _reduce(self, trace: Trace, vectors: Index, teams: int) -> None:
         team_size = _THREADS // teams

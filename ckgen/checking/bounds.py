@@ -15,7 +15,7 @@ LEAST_FACTOR = 16
 GREATEST_FACTOR = 512
 
 
-def accumulation_factor(problem: Contraction) -> float:
+def accumulation_factor(problem: Contraction, terms: int | None = None) -> float:
     """The c of `one ulp + c * 2^-24 * sum|products|`, for the zero-mean data of the checks.
 
     True fp32 rounds to nearest, so errors cancel and c stays near 1 at any length. Tensor cores truncate the running
@@ -24,7 +24,7 @@ def accumulation_factor(problem: Contraction) -> float:
     """
     if problem.tensors[problem.operands[0]].dtype == FP32 and not problem.tf32:
         return LEAST_FACTOR
-    factor = min(max(math.sqrt(problem.terms) / 2, LEAST_FACTOR), GREATEST_FACTOR)
+    factor = min(max(math.sqrt(problem.terms if terms is None else terms) / 2, LEAST_FACTOR), GREATEST_FACTOR)
     return 2 * factor if problem.tf32 else factor
 
 

@@ -44,18 +44,27 @@ class Data:
     """Whether the integer sum can be told from the rounded result."""
 
 
+@dataclass(frozen=True)
+class Palettes:
+    """The values from which the operands and the old result are drawn. The other fields are as in `Data`."""
+
+    operands: Floats
+    old: Floats
+    scale: float
+    exact: bool
+    separable: bool
+
+
 def poison(dtype: DType) -> int:
     """The bits of the NaN that a result holds before a run."""
     return (1 << (8 * dtype.bytes)) - 1
 
 
-def make_data(problem: Contraction, kind: Kind, seed: int, other: Data | None = None) -> Data:
-    """`other` is data already made for this problem, whose poisoned result is shared to save memory."""
-    random = np.random.default_rng([seed, list(Kind).index(kind)])
-    first, second = (problem.tensors[name] for name in problem.operands)
-    result = problem.tensors[problem.result]
+def make_palettes(problem: Contraction, kind: Kind, terms: int, random: np.random.Generator) -> Palettes:
+    """For sums of up to `terms` products."""
+    first, result = problem.tensors[problem.operands[0]], problem.tensors[problem.result]
     # Sums of reals grow with the root of their length; past 2^20 terms they would come near the end of fp16.
-    growth = max(1.0, math.sqrt(problem.terms) / 1024) if kind is Kind.REALS else 1.0
+    growth = max(1.0, math.sqrt(terms) / 1024) if kind is Kind.REALS else 1.0
     operand_scale = _power_of_two(-math.log2(abs(problem.alpha or 1) * growth) / 2, first.dtype)
     unit = abs(problem.alpha * operand_scale**2) or 1.0
     old_scale = _power_of_two(math.log2(unit / abs(problem.beta or 1)), result.dtype)
@@ -66,25 +75,33 @@ def make_data(problem: Contraction, kind: Kind, seed: int, other: Data | None = 
     if kind is Kind.INTEGERS:
         # With one bit to spare, rounding moves a result by less than half a unit.
         largest = 2 ** (min(result.dtype.precision, 16) - (not exact)) - 2 * LARGEST_INTEGER
-        palette = _integers(mean_square=largest / DEVIATIONS / math.sqrt(max(1, problem.terms)))
+        palette = _integers(mean_square=largest / DEVIATIONS / math.sqrt(max(1, terms)))
         old_palette = _integers(mean_square=math.inf)
     else:
         palette = _reals(random, TF32_PRECISION if problem.tf32 else first.dtype.precision)
         old_palette = _reals(random, result.dtype.precision)
+    return Palettes(palette * operand_scale, old_palette * old_scale, operand_scale**2, exact, separable)
 
+
+def make_data(problem: Contraction, kind: Kind, seed: int, other: Data | None = None) -> Data:
+    """`other` is data already made for this problem, whose poisoned result is shared to save memory."""
+    random = np.random.default_rng([seed, list(Kind).index(kind)])
+    first, second = (problem.tensors[name] for name in problem.operands)
+    result = problem.tensors[problem.result]
+    palettes = make_palettes(problem, kind, problem.terms, random)
     buffers = {
-        name: _draw(tensor, palette * operand_scale, random, gap=poison(tensor.dtype) >> 1)
+        name: _draw(tensor, palettes.operands, random, gap=poison(tensor.dtype) >> 1)
         for name, tensor in zip(problem.operands, (first, second), strict=True)
     }
     if problem.beta:
-        buffers[problem.result] = _draw(result, old_palette * old_scale, random, gap=poison(result.dtype))
+        buffers[problem.result] = _draw(result, palettes.old, random, gap=poison(result.dtype))
     elif other:
         buffers[problem.result] = other.buffers[problem.result]
     else:
         buffers[problem.result] = np.full(result.span_bytes, 0xFF, np.uint8)
     for buffer in buffers.values():
         buffer.flags.writeable = False
-    return Data(kind, buffers, operand_scale**2, exact, separable)
+    return Data(kind, buffers, palettes.scale, palettes.exact, palettes.separable)
 
 
 def _power_of_two(exponent: float, dtype: DType) -> float:

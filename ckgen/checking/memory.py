@@ -36,8 +36,8 @@ def machine_bytes() -> float:
     return min(limits)
 
 
-def require_memory(problem: Contraction) -> None:
-    needed, there = bytes_needed(problem), machine_bytes()
+def require_memory(problem: Contraction, workspace_bytes: int = 0) -> None:
+    needed, there = bytes_needed(problem) + workspace_bytes, machine_bytes()
     if needed > there:
         raise InputError(
             f"checking this problem needs about {needed / 2**30:,.1f} GiB of memory and this machine has "

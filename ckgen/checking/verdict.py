@@ -9,6 +9,8 @@ from enum import StrEnum
 class Method(StrEnum):
     FULL = "full"
     SAMPLED = "sampled-plus-checksum"
+    TILES = "sampled-tiles"
+    """Only some workgroups ran."""
 
 
 @dataclass(frozen=True)

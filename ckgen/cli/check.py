@@ -2,35 +2,55 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import shlex
 import sys
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 from ckgen.checking import Checker
-from ckgen.checking.memory import bytes_needed, machine_bytes
+from ckgen.checking.memory import bytes_needed, machine_bytes, require_memory
 from ckgen.cli.options import Jobs, Json, Work, takes_work
 from ckgen.cli.report import about, complain, describe, with_progress
+from ckgen.config.instance import Instance
+from ckgen.config.options import as_text, with_options
 from ckgen.devices import open_device
 from ckgen.devices.base import OutOfMemoryError
 from ckgen.errors import InputError
 from ckgen.inputs import Case
 from ckgen.runtime import check as checks
+from ckgen.runtime.effort import require_time, runs_on_model
 from ckgen.runtime.executable import Executable, compile_solution
 from ckgen.runtime.host_run import HostRunner
 from ckgen.runtime.parallel import cores, in_order
 from ckgen.runtime.request import Request
+from ckgen.runtime.sampling import SHORTENING_OPTIONS, with_short_workgroups
 
 _MOST_PROCESSES = 16
 
+Sampled = Annotated[
+    bool | None,
+    typer.Option(
+        "--sampled/--full",
+        help="Without the GPU: run only chosen tiles, or the whole grid.  [default: sample large problems]",
+        show_default=False,
+    ),
+]
+
 
 @takes_work()
-def check(work: Work, as_json: Json = False, jobs: Jobs = None) -> None:
+def check(work: Work, as_json: Json = False, jobs: Jobs = None, sampled: Sampled = None) -> None:
     """Generate, compile and run each case, and compare its result with a float64 reference."""
     pairs = work.pairs
-    fitting = int(min(_MOST_PROCESSES, machine_bytes() / 2 / max(1, *(bytes_needed(c.problem) for c in work.cases))))
+    most_bytes = max(1, *(bytes_needed(case.problem) for case in work.cases))
+    if sampled is not False and runs_on_model(work.requests[0].target.name):
+        most_bytes = min(most_bytes, checks.FULL_BYTES)
+    fitting = int(min(_MOST_PROCESSES, machine_bytes() / 2 / most_bytes))
+    reports = in_order(functools.partial(check_case, sampled=sampled), pairs, jobs or min(cores(), fitting))
     passed = failed = refused = 0
-    for report in with_progress(in_order(check_case, pairs, jobs or min(cores(), fitting)), len(pairs), "checking"):
+    for report in with_progress(reports, len(pairs), "checking"):
         if isinstance(report, str):
             complain(report)
             refused += 1
@@ -42,21 +62,40 @@ def check(work: Work, as_json: Json = False, jobs: Jobs = None) -> None:
     work.finish(failed=bool(failed), refused=bool(refused))
 
 
-def check_case(pair: tuple[Case, Request]) -> dict[str, Any] | str:
-    """The report, or why the case was refused."""
+def check_case(pair: tuple[Case, Request], sampled: bool | None = None) -> dict[str, Any] | str:
+    """The report, or why the case was refused. `sampled` is left to the size of the problem if it is `None`."""
     case, request = pair
     try:
-        solution = request.solve(case.problem)
+        asked = solution = request.solve(case.problem)
+        if is_sampled := checks.needs_sampling(solution) if sampled is None else sampled:
+            solution = with_short_workgroups(asked, _fixed_options(request))
+        else:
+            require_memory(case.problem, solution.workspace_bytes)
+            require_time(solution, "leave --full out to check sampled tiles, or use a smaller batch (--batch)")
         binary = compile_solution(solution, request.compiler)
-        device = open_device(request.target.name)
-        with HostRunner(device) as runner:
-            outcome = checks.check(Executable(solution, binary, device), Checker(case.problem), runner)
+        executable = Executable(solution, binary, open_device(request.target.name))
+        if is_sampled:
+            outcome = checks.check_sampled(executable)
+        else:
+            with HostRunner(executable.device) as runner:
+                outcome = checks.check(executable, Checker(case.problem), runner)
     except (InputError, OutOfMemoryError) as error:
         return about(case, error)
-    report = describe(case, solution) | {"device": device.name, **vars(outcome)}
+    report = describe(case, solution) | {"device": executable.device.name, **vars(outcome), "sampled": is_sampled}
+    report["changed_options"] = {
+        key: getattr(solution.instance, key) or False
+        for key in SHORTENING_OPTIONS
+        if getattr(solution.instance, key) != getattr(asked.instance, key)
+    }
     report["source"] = binary.source_path and str(binary.source_path)
-    report["rerun"] = shlex.join(["ckgen", "check", report["problem"], *request.flags()])
+    forced = [] if sampled is None else ["--sampled" if sampled else "--full"]
+    report["rerun"] = shlex.join(["ckgen", "check", report["problem"], *request.flags(), *forced])
     return report
+
+
+def _fixed_options(request: Request) -> set[str]:
+    asked = with_options(request.instance or Instance(), dict(request.options))
+    return {key for key in SHORTENING_OPTIONS if getattr(asked, key) is not None}
 
 
 def as_lines(report: dict[str, Any]) -> str:
@@ -66,6 +105,9 @@ def as_lines(report: dict[str, Any]) -> str:
         f"{report['instance']} for {report['target']} on {report['device']}",
         report["message"],
     ]
+    if changed := report["changed_options"]:
+        settings = " ".join(f"{key}={as_text(value)}" for key, value in changed.items())
+        lines.append(f"checked with {settings}: one workgroup of the default kernel is too long to run here")
     lines += [f"source: {report['source']}"] if report["source"] else []
     lines += [] if report["passed"] else [f"rerun: {report['rerun']}"]
     return "\n     ".join(lines)

@@ -79,6 +79,25 @@ class Device(Protocol):
     def load(self, binary: Binary) -> Module: ...
 
 
+class LazyMemory(Protocol):
+    """`size` bytes that their owner makes up as they are read."""
+
+    size: int
+
+    def gather(self, offsets: NDArray[Any], width: int) -> NDArray[Any]:
+        """An item of `width` bytes from each of the byte `offsets`."""
+
+    def scatter(self, offsets: NDArray[Any], values: NDArray[Any]) -> None: ...
+
+
+@runtime_checkable
+class Model(Device, Protocol):
+    """The emulator or the interpreter. Its modules' `launch` also takes `workgroups`, the only ones to run."""
+
+    def attach(self, memory: LazyMemory) -> int:
+        """An address at which kernels find `memory`, until it is freed."""
+
+
 @runtime_checkable
 class Gpu(Device, Protocol):
     """Real hardware: it has streams and a clock. A stream is the driver's raw handle, and 0 the default one."""

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from ckgen.devices import dlpack, open_device, open_gpu
 from ckgen.dtypes import TensorType, dtype_named
 from ckgen.errors import InputError
+from ckgen.runtime.effort import require_time
 from ckgen.runtime.executable import Executable
 from ckgen.runtime.host_run import Bytes, HostRunner, allocated
 from ckgen.runtime.solution import Solution
@@ -72,6 +73,7 @@ def run_on_arrays(solution: Solution, binary: Binary, arguments: Mapping[str, Ar
 
 
 def _run_on_host_arrays(solution: Solution, binary: Binary, arguments: Mapping[str, Argument]) -> Any:
+    require_time(solution, "pass smaller arrays, or let `ckgen check` run sampled tiles of this size")
     problem, device = solution.problem, open_device(binary.target)
     tensor = problem.tensors[problem.result]
     buffers = {problem.result: np.empty(tensor.span_bytes, np.uint8)}

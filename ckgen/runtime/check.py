@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from ckgen.checking import Checker
+from ckgen.checking import Checker, Method, Verdict
+from ckgen.checking.memory import bytes_needed
 from ckgen.errors import KernelFault
+from ckgen.runtime.effort import modelled_seconds, runs_on_model
 from ckgen.runtime.executable import Executable
 from ckgen.runtime.host_run import HostRunner
-from ckgen.runtime.placement import workgroups_at
+from ckgen.runtime.placement import Placement
+from ckgen.runtime.sampled_check import check_tiles
+from ckgen.runtime.solution import Solution
+
+FULL_SECONDS = 1.0
+FULL_BYTES = 1 << 29
+"""Without the GPU, a problem is sampled if one run takes more modelled seconds, or its check more memory."""
 
 
 @dataclass(frozen=True)
@@ -19,13 +28,32 @@ class Outcome:
     method: str
 
 
+def needs_sampling(solution: Solution) -> bool:
+    size = bytes_needed(solution.problem) + solution.workspace_bytes
+    is_large = size > FULL_BYTES or modelled_seconds(solution) > FULL_SECONDS
+    return is_large and runs_on_model(solution.program.target.name)
+
+
 def check(executable: Executable, checker: Checker, runner: HostRunner) -> Outcome:
+    """Runs the whole grid."""
+    return _outcome(executable, checker.method, lambda: checker.check(functools.partial(runner.run, executable)))
+
+
+def check_sampled(executable: Executable, seed: int = 0) -> Outcome:
+    """Runs chosen workgroups, on the emulator or the interpreter."""
+    return _outcome(executable, Method.TILES, lambda: check_tiles(executable, seed))
+
+
+def _outcome(executable: Executable, method: Method, judge: Callable[[], Verdict]) -> Outcome:
     try:
-        verdict = checker.check(functools.partial(runner.run, executable))
+        verdict = judge()
     except KernelFault as fault:
-        return Outcome(False, str(fault), checker.method)
+        return Outcome(False, str(fault), method)
     message = verdict.message
     if verdict.coordinate is not None:
-        first, *others = workgroups_at(executable.solution, verdict.coordinate)
+        try:
+            first, *others = Placement(executable.solution).workgroups_at(verdict.coordinate)
+        except KernelFault as fault:
+            return Outcome(False, f"{message}; {fault}", method)
         message += f"; computed by workgroup {first}" + (f" and {len(others)} more, which split K" if others else "")
-    return Outcome(verdict.passed, message, verdict.method)
+    return Outcome(verdict.passed, message, method)

@@ -1,15 +1,32 @@
-"""Which workgroups compute an element of the result."""
+"""Which workgroups compute which elements of the result, and over which terms, however large the grid."""
 
 from __future__ import annotations
+
+import bisect
+import functools
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from ckgen.blocks.plan import TmaStaging
+from ckgen.blocks.split_k import Partials
 from ckgen.blocks.tile_map import TileMap
 from ckgen.blocks.tma_plan import padded_to_boxes
-from ckgen.descriptors.views import GemmBatch
-from ckgen.ir.expr import bounds
+from ckgen.checking.arrays import Array
+from ckgen.descriptors.views import GemmBatch, View
+from ckgen.errors import KernelFault
+from ckgen.ir.expr import Expr, variables_of
+from ckgen.ir.functions import ceil_div, evaluate
+from ckgen.operators.convolution.point_reference import term_shape
 from ckgen.runtime.solution import Solution, gemms_of
+
+
+class Tile(NamedTuple):
+    batch: int
+    m: int
+    n: int
+    split: int = 0
 
 
 def concrete_gemms(solution: Solution) -> GemmBatch:
@@ -24,36 +41,113 @@ def concrete_tile_map(solution: Solution) -> TileMap:
     return TileMap(counts, tile_map.order, tile_map.group)
 
 
-def gemm_position(solution: Solution, coordinate: tuple[int, ...]) -> tuple[int, int, int]:
-    """The batch, M and N of the result's element at `coordinate`."""
-    gemms = concrete_gemms(solution)
-    for batch in range(solution.value(gemms.count)):
-        view = gemms.at(batch).c
-        wanted = dict(zip(view.descriptor.tensor_lengths, coordinate, strict=True))
-        zero = dict.fromkeys(view.descriptor.lengths, 0)
-        origin = view.descriptor.tensor_index(zero)[0]
-        found = {}
-        for axis in "mn":
-            # Each axis moves its own dimensions of the tensor, so the two can be searched apart.
-            positions = np.arange(bounds(view.length(axis))[1])
-            index, valid = view.descriptor.tensor_index(zero | view.digits(axis, positions))
-            matches = np.broadcast_to(valid, positions.shape)
-            for name, values in index.items():
-                if np.any(values != origin[name]):
-                    matches = matches & (values == wanted[name])
-            found[axis] = int(matches.argmax())
-        digits = view.digits("m", found["m"]) | view.digits("n", found["n"])
-        if view.descriptor.tensor_index(zero | digits) == (wanted, True):
-            return batch, found["m"], found["n"]
-    raise ValueError(f"{coordinate} is not in the result")
+class Placement:
+    def __init__(self, solution: Solution) -> None:
+        self.solution, self.gemms, self.tile_map = solution, concrete_gemms(solution), concrete_tile_map(solution)
+        self.counts = {axis: solution.value(count) for axis, count in self.tile_map.counts.items()}
+        self.tiles, self.workgroups = math.prod(self.counts.values()), solution.value(solution.plan.workgroups)
+        self.partials = Partials.of(self.gemms, self.counts["split"]) if solution.plan.partials else None
+        self._gemm = functools.cache(self.gemms.at)
+
+    def position(self, coordinate: tuple[int, ...]) -> tuple[int, int, int]:
+        """The batch, M and N of the result's element at `coordinate`."""
+        view, batches = self.gemms.any().c, np.arange(self.counts["batch"])
+
+        def index_in_each(digits: dict[str, Array]) -> tuple[Array, Array]:
+            index, valid = view.descriptor.tensor_index(dict.fromkeys(view.descriptor.lengths, 0) | symbols)
+            values = [*(index[name] for name in view.descriptor.tensor_lengths), valid]
+            bindings: dict[Expr, Array] = {symbol: batches for value in values for symbol in variables_of(value)}
+            bindings |= {symbol: digits.get(name, 0 * batches) for name, symbol in symbols.items()}
+            *indices, is_valid = (np.broadcast_to(evaluate(value, bindings), batches.shape) for value in values)
+            return np.array(indices), is_valid
+
+        # The view is affine, so each digit is found by one division, in all batches at once.
+        symbols = view.symbols("m") | view.symbols("n")
+        origin, wanted = index_in_each({})[0], np.array(coordinate)[:, None]
+        steps = {name: (index_in_each({name: 0 * batches + 1})[0] - origin)[:, :1] for name in symbols}
+        digits, rest = {}, wanted - origin
+        for name in sorted(symbols, key=lambda name: -steps[name].max()):
+            axis = steps[name].argmax()
+            digits[name] = np.clip(rest[axis] // max(1, steps[name].max()), 0, symbols[name].high)
+            rest = rest - steps[name] * digits[name]
+        reached, valid = index_in_each(digits)
+        owners = np.flatnonzero((reached == wanted).all(axis=0) & valid.astype(bool))
+        if len(owners) != 1:
+            raise KernelFault(f"{len(owners)} tiles, not one, hold {self.solution.problem.result}{list(coordinate)}")
+        batch, positions = int(owners[0]), {"m": 0, "n": 0}
+        for axis in positions:
+            for name, length in view.dimensions(axis).items():
+                positions[axis] = positions[axis] * self.solution.value(length) + int(digits[name][batch])
+        return batch, positions["m"], positions["n"]
+
+    def tile_at(self, coordinate: tuple[int, ...]) -> Tile:
+        (batch, m, n), (rows, columns, _) = self.position(coordinate), self.solution.instance.tile
+        return Tile(batch, m // rows, n // columns)
+
+    def workgroup_of(self, tile: Tile) -> int:
+        """Tiles are numbered in the map's order, but for a band of rows in the place of M, and its rows last."""
+        order, group = self.tile_map.order, self.tile_map.group
+
+        def key(one: Tile) -> tuple[int, ...]:
+            return (*(getattr(one, axis) // (group if axis == "m" else 1) for axis in order), one.m)
+
+        number = bisect.bisect_left(range(self.tiles), key(tile), key=lambda number: key(self._tile(number)))
+        if number == self.tiles or self._tile(number) != tile:
+            raise KernelFault(f"no workgroup computes {tile}")
+        return number % self.workgroups
+
+    def tiles_of(self, workgroup: int) -> list[Tile]:
+        """Several, if the kernel is persistent."""
+        return [self._tile(number) for number in range(workgroup, self.tiles, self.workgroups)]
+
+    def workgroups_at(self, coordinate: tuple[int, ...]) -> list[int]:
+        """Several, if K is split."""
+        tile = self.tile_at(coordinate)
+        return sorted({self.workgroup_of(tile._replace(split=split)) for split in range(self.counts["split"])})
+
+    def positions_in(self, tile: Tile) -> tuple[Array, Array]:
+        """M, as a column, and N, as a row; some may lie past the end."""
+        rows, columns, _ = self.solution.instance.tile
+        return tile.m * rows + np.arange(rows)[:, None], tile.n * columns + np.arange(columns)[None, :]
+
+    def coordinates(self, batch: int, m: Array, n: Array) -> tuple[Array, Array]:
+        """The result's coordinates (axes x elements) for those positions that have an element, and which have."""
+        view = self._gemm(batch).c
+        index, valid = _tensor_index(view, view.digits("m", m) | view.digits("n", n))
+        valid = valid & (m < view.length("m")) & (n < view.length("n"))
+        return np.array([np.broadcast_to(values, valid.shape)[valid] for values in index]), valid
+
+    def steps(self, tile: Tile) -> range:
+        """The tile's steps along K. The first splits take one more than the others."""
+        length = self.solution.value(self._gemm(tile.batch).a.length("k"))
+        share, extra = divmod(ceil_div(length, self.solution.instance.tile[2]), self.counts["split"])
+        return range(*(split * share + min(split, extra) for split in (tile.split, tile.split + 1)))
+
+    def terms(self, tile: Tile) -> range:
+        """In the reference's numbering. Whatever the descriptors say, the splits take each term exactly once."""
+        steps, total = self.steps(tile), math.prod(term_shape(self.solution.problem))
+        start = self._term(tile.batch, steps.start, total) if tile.split else 0
+        return range(
+            start, self._term(tile.batch, steps.stop, total) if tile.split + 1 < self.counts["split"] else total
+        )
+
+    def _term(self, batch: int, step: int, total: int) -> int:
+        problem, gemm, k = self.solution.problem, self._gemm(batch), step * self.solution.instance.tile[2]
+        view = gemm.a if problem.result == "w" else gemm.b
+        if k >= self.solution.value(view.length("k")):
+            return total
+        index, origin = _tensor_index(view, view.digits("k", k))[0], _tensor_index(view, {})[0]
+        channel = int(problem.result == "y")
+        digits = [index[0], *index[2:]] if problem.result == "w" else [*index[2:], index[channel] - origin[channel]]
+        number = 0
+        for digit, length in zip(digits, term_shape(problem), strict=True):
+            number = number * length + min(int(digit), length)
+        return number
+
+    def _tile(self, number: int) -> Tile:
+        return Tile(**{str(axis): int(value) for axis, value in self.tile_map.tile(number).items()})
 
 
-def workgroups_at(solution: Solution, coordinate: tuple[int, ...]) -> list[int]:
-    """Several, if K is split."""
-    batch, m, n = gemm_position(solution, coordinate)
-    tile_map, (rows, columns, _) = concrete_tile_map(solution), solution.instance.tile
-    indices = np.arange(solution.value(tile_map.tiles))
-    tile = tile_map.tile(indices)
-    chosen = (tile["batch"] == batch) & (tile["m"] == m // rows) & (tile["n"] == n // columns)
-    workgroups = indices[np.broadcast_to(chosen, indices.shape)] % solution.value(solution.plan.workgroups)
-    return sorted(set(workgroups.tolist()))
+def _tensor_index(view: View, digits: dict[str, Array]) -> tuple[list[Array], Array]:
+    index, valid = view.descriptor.tensor_index(dict.fromkeys(view.descriptor.lengths, 0) | digits)
+    return [index[name] for name in view.descriptor.tensor_lengths], valid

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ckgen.devices.base import KernelCall
+from ckgen.devices.base import KernelCall, LazyMemory
 from ckgen.devices.emulator.counts import LaunchCounts, LdsCounts
 from ckgen.devices.emulator.dispatch import LDS_BYTES, check_call, dispatch_memory, start_waves
 from ckgen.devices.emulator.lds import Lds
 from ckgen.devices.emulator.listing import Instruction, Listing
 from ckgen.devices.emulator.machine import Machine
-from ckgen.devices.emulator.memory import Allocation, Bytes, DenseAllocation, Generator, LazyAllocation, Memory
+from ckgen.devices.emulator.memory import Bytes, DenseAllocation, Generator, LazyAllocation, Memory
 from ckgen.devices.emulator.parser import parse_listing
 from ckgen.devices.emulator.program import Program
 from ckgen.devices.emulator.scheduler import Scheduler
@@ -50,6 +50,9 @@ class Emulator:
         """Memory whose pages come from `generate(byte_offset, size)` when touched, perhaps more than once."""
         return self.memory.add(LazyAllocation(_checked_size(size), generate))
 
+    def attach(self, memory: LazyMemory) -> int:
+        return self.memory.add(memory)
+
     def written_ranges(self, address: int) -> list[tuple[int, int]]:
         """The byte offset and size of each run of written pages in a lazy allocation."""
         allocation, offset = self._find(address, 0)
@@ -76,9 +79,11 @@ class Emulator:
     def load(self, binary: Binary) -> EmulatedModule:
         return EmulatedModule(self, parse_listing(binary.assembly), binary.target)
 
-    def _find(self, address: int, size: int) -> tuple[Allocation, int]:
+    def _find(self, address: int, size: int) -> tuple[DenseAllocation | LazyAllocation, int]:
         if found := self.memory.find(int(address), _checked_size(size)):
-            return found
+            if not isinstance(found[0], DenseAllocation | LazyAllocation):
+                raise InputError(f"{int(address):#x} is attached memory, which only kernels reach; ask its owner")
+            return found[0], found[1]
         raise InputError(f"the range is outside any allocation: {self.memory.describe_miss(int(address), size)}")
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ckgen.devices.base import LazyMemory
 from ckgen.devices.emulator.fault import Fault
 from ckgen.errors import InputError
 
@@ -135,7 +136,7 @@ def _pieces(offset: int, size: int) -> Iterator[tuple[int, slice, slice]]:
         position += count
 
 
-Allocation = DenseAllocation | LazyAllocation
+Allocation = DenseAllocation | LazyAllocation | LazyMemory
 
 
 class Memory:

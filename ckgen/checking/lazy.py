@@ -1,0 +1,63 @@
+"""Tensors of any size in little memory: values that follow from their address, and a record of the stores."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ckgen.checking.arrays import Array
+from ckgen.dtypes import WIDEST_ACCESS, DType
+from ckgen.errors import KernelFault
+
+PERIODS = (262_139, 262_133, 262_127)
+"""Primes, one for each tensor. An offset that is wrong by a stride or a power of two reads another value."""
+
+
+class LazyTensor:
+    """Element i holds `values[i % len(values)]` until it is written. It lies `lead` bytes into its memory."""
+
+    def __init__(self, name: str, dtype: DType, elements: int, values: Array, lead: int = 0) -> None:
+        self.name, self.dtype, self.lead = name, dtype, lead
+        self.size = lead + elements * dtype.bytes
+        self._period = len(values)
+        self._bytes = np.resize(values.astype(dtype.numpy), self._period + WIDEST_ACCESS * 4).view(np.uint8)
+        self._twice = np.tile(values.astype(np.float64), 2)
+        self._offsets: Array = np.empty(0, np.int64)
+        self._stored: Array = np.empty(0, f"u{dtype.bytes}")
+        self._recent: list[tuple[Array, Array]] = []
+
+    def initial(self, first: Array, second: Array | int = 0) -> Array:
+        """In float64, what the elements at `first + second` held before any store. The two may broadcast."""
+        values: Array = self._twice.take(first % self._period + second % self._period)
+        return values
+
+    def stores(self) -> tuple[Array, Array]:
+        """The rising byte offsets of the elements that were written, and what they hold now."""
+        if self._recent:
+            offsets, values = map(np.concatenate, zip((self._offsets, self._stored), *self._recent, strict=True))
+            order = offsets.argsort(kind="stable")
+            latest = order[np.append(np.diff(offsets[order]) != 0, True)]
+            self._offsets, self._stored, self._recent = offsets[latest], values[latest], []
+        return self._offsets, self._stored.view(self.dtype.numpy)
+
+    def gather(self, offsets: Array, width: int) -> Array:
+        """An item of `width` bytes from each of the byte `offsets`."""
+        items = np.ndarray((len(self._bytes) - width + 1,), f"V{width}", self._bytes, strides=(1,))
+        found: Array = items[(offsets.astype(np.int64, copy=False) - self.lead) % (self._period * self.dtype.bytes)]
+        if len(self.stores()[0]):
+            wanted = self._elements(offsets, width)
+            places = np.minimum(self._offsets.searchsorted(wanted), len(self._offsets) - 1)
+            np.copyto(
+                found.reshape(-1).view(self._stored.dtype), self._stored[places], where=self._offsets[places] == wanted
+            )
+        return found
+
+    def scatter(self, offsets: Array, values: Array) -> None:
+        if offsets.size:
+            elements = self._elements(offsets, values.itemsize)
+            self._recent.append((elements, values.reshape(-1).copy().view(self._stored.dtype)))
+
+    def _elements(self, offsets: Array, width: int) -> Array:
+        if width % self.dtype.bytes:
+            raise KernelFault(f"an access of {width} bytes takes only part of an element of {self.name}")
+        starts = offsets.astype(np.int64, copy=False).reshape(-1, 1) - self.lead
+        return (starts + np.arange(0, width, self.dtype.bytes)).reshape(-1)

@@ -1,0 +1,65 @@
+"""How long the emulator or the interpreter would take. A rough model of CPU seconds, the same on every machine."""
+
+from __future__ import annotations
+
+import math
+
+from ckgen.blocks.plan import ThreadStaging
+from ckgen.devices import present_gpus
+from ckgen.errors import InputError
+from ckgen.ir.expr import bounds
+from ckgen.ir.functions import ceil_div
+from ckgen.runtime.placement import concrete_gemms
+from ckgen.runtime.solution import Solution
+
+LONGEST_RUN = 600
+"""Modelled seconds above which a run without a GPU is refused."""
+
+# Waves run in lock step, so an instruction has one price for the whole batch and a small one for each wave.
+_INSTRUCTION = 12e-6
+_WAVE_INSTRUCTION = 0.35e-6
+_BATCH_WAVES = 256
+_MULTIPLY_ADD = 0.06e-9
+_TMA_STEP_INSTRUCTIONS = 200
+_INSTRUCTIONS_OF_A_LOAD = 10
+_INSTRUCTIONS_OF_A_RESULT = 10
+
+
+def runs_on_model(target: str) -> bool:
+    return all(gpu.target != target for gpu in present_gpus())
+
+
+def steps_of_a_tile(solution: Solution) -> int:
+    """At most."""
+    length = bounds(concrete_gemms(solution).any().a.length("k"))[1]
+    return int(ceil_div(length, solution.instance.tile[2] * solution.value(solution.plan.tile_map.counts["split"])))
+
+
+def tiles_of_a_workgroup(solution: Solution) -> int:
+    plan = solution.plan
+    return int(ceil_div(solution.value(plan.tile_map.tiles), max(1, solution.value(plan.workgroups))))
+
+
+def modelled_seconds(solution: Solution, workgroups: int | None = None) -> float:
+    """Of one run of so many workgroups, or of all."""
+    plan, (rows, columns, depth) = solution.plan, solution.instance.tile
+    workgroups = solution.value(plan.workgroups) if workgroups is None else workgroups
+    products, step = rows * columns * depth, float(_TMA_STEP_INSTRUCTIONS)
+    if isinstance(plan.staging, ThreadStaging):
+        copies, one = (plan.staging.a, plan.staging.b), plan.epilogue.instruction
+        step = sum(_INSTRUCTIONS_OF_A_LOAD * len(copy.reads) + 2 * len(copy.writes) for copy in copies)
+        step += 2 * products / (one.m * one.n * one.k) / plan.gemm_waves
+    steps, waves = steps_of_a_tile(solution), workgroups * plan.gemm_waves
+    instructions = (steps + 1) * step + _INSTRUCTIONS_OF_A_RESULT * rows * columns / plan.threads
+    price = _INSTRUCTION * math.ceil(waves / _BATCH_WAVES) + _WAVE_INSTRUCTION * waves
+    return tiles_of_a_workgroup(solution) * (instructions * price + workgroups * steps * products * _MULTIPLY_ADD)
+
+
+def require_time(solution: Solution, way_out: str, workgroups: int | None = None) -> None:
+    """Refuses a hopeless run on the emulator or the interpreter."""
+    target = solution.program.target
+    if runs_on_model(target.name) and (seconds := modelled_seconds(solution, workgroups)) > LONGEST_RUN:
+        raise InputError(
+            f"there is no {target} GPU here, and the {'emulator' if target.is_amd else 'interpreter'} would take about "
+            f"{seconds / 60:,.0f} minutes (modelled), above the limit of {LONGEST_RUN // 60}; {way_out}"
+        )

@@ -1,0 +1,149 @@
+"""Choosing the workgroups of a sampled check, and saying what they must write."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ckgen.checking.arrays import Array
+from ckgen.checking.patches import Patch
+from ckgen.errors import KernelFault
+from ckgen.operators.convolution.probes import probed_terms, probes
+from ckgen.runtime.effort import modelled_seconds, steps_of_a_tile, tiles_of_a_workgroup
+from ckgen.runtime.placement import Placement, Tile
+from ckgen.runtime.solution import Solution, solve
+
+SAMPLE_SECONDS = 0.3
+"""Random tiles are added while one run stays within so many modelled seconds."""
+LONGEST_WORKGROUP = 10
+"""Modelled seconds of one workgroup, above which its work is spread over more."""
+SHORTENING_OPTIONS = ("persistent", "split_k")
+
+_RANDOM_TILES = range(2, 17)
+_SHORT_STEPS = 128
+_REDUCERS = range(8, 65)
+_REDUCED_PARTIALS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Sample:
+    workgroups: tuple[list[int], ...]
+    """For each kernel."""
+    tiles: int
+    results: list[Patch]
+    partials: list[Patch]
+    padding: Array
+    """Offsets in the workspace that belong to the sampled tiles, but to no element."""
+
+
+def with_short_workgroups(solution: Solution, fixed: set[str]) -> Solution:
+    """`solution`, unless even one workgroup takes too long. Then the same with more, but for the `fixed` options."""
+    instance = solution.instance
+    if modelled_seconds(solution, 1) <= LONGEST_WORKGROUP:
+        return solution
+    if tiles_of_a_workgroup(solution) > 1 and "persistent" not in fixed:
+        shorter = solve(solution.problem, solution.program.target, replace(instance, persistent=None))
+        return with_short_workgroups(shorter, fixed)
+    if "split_k" in fixed:
+        return solution
+    steps = steps_of_a_tile(solution) * solution.value(solution.plan.tile_map.counts["split"])
+    return solve(solution.problem, solution.program.target, replace(instance, split_k=-(-steps // _SHORT_STEPS)))
+
+
+def choose_sample(placement: Placement, seed: int) -> Sample:
+    problem, random = placement.solution.problem, np.random.default_rng(seed)
+    shape, splits = problem.tensors[problem.result].shape, placement.counts["split"]
+    points = probes(problem, random)
+    first, last = (placement.tile_at(point) for point in (points[0], tuple(length - 1 for length in shape)))
+    tiles = [first, first._replace(split=splits - 1), last, last._replace(split=splits - 1)]
+    for term in probed_terms(problem):
+        split = bisect.bisect(range(splits), term, key=lambda split: placement.terms(last._replace(split=split)).stop)
+        tiles.append(last._replace(split=split))
+    owners = [placement.tile_at(point) for point in points]
+    tiles += [tile._replace(split=int(random.integers(splits))) for tile in dict.fromkeys(owners)]
+    workgroups = {placement.workgroup_of(tile) for tile in tiles}
+    for count in range(_RANDOM_TILES[-1]):
+        if count >= _RANDOM_TILES[0] and modelled_seconds(placement.solution, len(workgroups) + 1) > SAMPLE_SECONDS:
+            break
+        points.append(tuple(random.integers(shape).tolist()))
+        workgroups.add(
+            placement.workgroup_of(placement.tile_at(points[-1])._replace(split=int(random.integers(splits))))
+        )
+
+    chosen = sorted(workgroups)
+    tiles = [tile for workgroup in chosen for tile in placement.tiles_of(workgroup)]
+    if placement.partials:
+        sample = _split_sample(placement, chosen, tiles, points, random)
+    else:
+        results = [
+            _result_patch(placement, placement.coordinates(tile.batch, *placement.positions_in(tile))[0], [tile])
+            for tile in tiles
+        ]
+        sample = Sample((chosen,), len(tiles), results, [], np.empty(0, np.int64))
+    wanted = np.ravel_multi_index(tuple(np.transpose(points)), shape)
+    held = np.ravel_multi_index(tuple(np.hstack([patch.coordinates for patch in sample.results])), shape)
+    if not (found := np.isin(wanted, held)).all():
+        raise KernelFault(f"no tile holds {problem.result}{list(points[found.argmin()])}")
+    return sample
+
+
+def _split_sample(
+    placement: Placement,
+    workgroups: list[int],
+    tiles: list[Tile],
+    points: list[tuple[int, ...]],
+    random: np.random.Generator,
+) -> Sample:
+    """The splits that do not run leave zeros in the workspace, so an element is the sum over those that do."""
+    partials, value = placement.partials, placement.solution.value
+    assert partials is not None
+    patches, padding = [], []
+    ran: dict[Tile, list[Tile]] = defaultdict(list)
+    for tile in tiles:
+        m, n = placement.positions_in(tile)
+        coordinates, is_element = placement.coordinates(tile.batch, m, n)
+        offsets, exists = partials.view(tile.split, tile.batch).locate({"m": m, "n": n})
+        offsets = np.broadcast_to(offsets, exists.shape)
+        patches.append(Patch(coordinates, (placement.terms(tile),), offsets[is_element]))
+        padding.append(offsets[exists & ~is_element])
+        ran[tile._replace(split=0)].append(tile)
+
+    # A workgroup of the reduction takes `share` consecutive places of batch x M x N.
+    shape = placement.counts["batch"], value(partials.rows), value(partials.columns)
+    assert placement.solution.plan.partials is not None
+    share = placement.solution.plan.partials.results_per_workgroup(placement.solution.program.target)
+    reducers = {int(np.ravel_multi_index(placement.position(point), shape)) // share for point in points}
+    affordable = _REDUCED_PARTIALS // (share * placement.counts["split"])
+    for tile in itertools.islice(itertools.cycle(tiles), min(max(affordable, _REDUCERS[0]), _REDUCERS[-1])):
+        m, n = (random.choice(positions.reshape(-1)) for positions in placement.positions_in(tile))
+        reducers.add(int(np.ravel_multi_index((tile.batch, m, n), shape, mode="clip")) // share)
+    places = (np.array(sorted(reducers))[:, None] * share + np.arange(share)).reshape(-1)
+    results = list(_reduced_patches(placement, np.unravel_index(places[places < np.prod(shape)], shape), ran))
+    return Sample((workgroups, sorted(reducers)), len(tiles), results, patches, np.concatenate(padding))
+
+
+def _reduced_patches(placement: Placement, places: tuple[Array, ...], ran: dict[Tile, list[Tile]]) -> Iterator[Patch]:
+    (batch, m, n), (rows, columns, _) = places, placement.solution.instance.tile
+    counts = tuple(placement.counts[axis] + (axis == "n") for axis in ("batch", "m", "n"))
+    numbers = np.ravel_multi_index((batch, m // rows, n // columns), counts)
+    summed = np.isin(numbers, [np.ravel_multi_index(tile[:3], counts) for tile in ran])
+    for tile, splits in ran.items():
+        inside = numbers == np.ravel_multi_index(tile[:3], counts)
+        yield _result_patch(placement, placement.coordinates(tile.batch, m[inside], n[inside])[0], splits)
+    for one in np.unique(batch[~summed]).tolist():
+        inside = ~summed & (batch == one)
+        yield _result_patch(placement, placement.coordinates(one, m[inside], n[inside])[0], [])
+
+
+def _result_patch(placement: Placement, coordinates: Array, splits: list[Tile]) -> Patch:
+    problem = placement.solution.problem
+    tensor = problem.tensors[problem.result]
+    if (outside := ((coordinates < 0) | (tensor.shape <= coordinates.T).T).any(axis=0)).any():
+        raise KernelFault(f"a tile holds {coordinates[:, outside.argmax()].tolist()}, outside {problem.result}")
+    offsets = np.array(tensor.strides) @ coordinates * tensor.dtype.bytes
+    return Patch(coordinates, tuple(map(placement.terms, splits)), offsets)
