@@ -11,7 +11,7 @@ from ckgen.devices.interpreter.indices import Function
 from ckgen.devices.interpreter.lanes import WARPGROUP, WAVE, Array
 from ckgen.devices.interpreter.lds import Lds, segments_of
 from ckgen.devices.interpreter.mbarriers import Mbarriers, mbarrier_addresses
-from ckgen.devices.interpreter.memory import Span
+from ckgen.devices.interpreter.memory import Cells, Span
 from ckgen.devices.interpreter.ordering import Clocks
 from ckgen.devices.tensor_map import TensorMap
 from ckgen.ir import statements as ir
@@ -47,7 +47,7 @@ class Arguments:
     integers: dict[int, int]
     floats: dict[str, np.float32]
     buffers: dict[str, Span]
-    tensor_maps: dict[str, tuple[TensorMap, Array]]
+    tensor_maps: dict[str, tuple[TensorMap, Cells]]
     overlaps_previous: bool
 
 
@@ -59,9 +59,9 @@ class Batch:
         self.lds = Lds(kernel.lds_bytes, loaded.segments, self.clocks)
         self.mbarriers = Mbarriers(loaded.mbarriers, self.clocks)
         self.threads_at_sync = np.zeros(len(workgroups), np.int64)
-        self._overwritten: list[tuple[Array, Array, Array]] = []
+        self._overwritten: list[tuple[Cells, Array, Array]] = []
 
-    def store(self, memory: Array, places: Array, values: Any) -> None:
+    def store(self, memory: Cells, places: Array, values: Any) -> None:
         if len(self.loaded.mbarriers) and len(self.workgroups) > 1:
             self._overwritten.append((memory, places, memory[places]))
         memory[places] = values

@@ -8,12 +8,12 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from ckgen.devices.base import DeviceError, KernelCall
+from ckgen.devices.base import DeviceError, KernelCall, LazyMemory
 from ckgen.devices.interpreter.batch import Arguments, LoadedKernel
 from ckgen.devices.interpreter.control import run_workgroups
 from ckgen.devices.interpreter.indices import checked
-from ckgen.devices.interpreter.lanes import Array, Lanes, Misstep
-from ckgen.devices.interpreter.memory import GlobalMemory
+from ckgen.devices.interpreter.lanes import Lanes, Misstep
+from ckgen.devices.interpreter.memory import Cells, GlobalMemory, LazyCells, global_cells
 from ckgen.devices.interpreter.tensor_maps import broken_limit
 from ckgen.devices.tensor_map import TensorMap
 from ckgen.errors import InputError, KernelFault
@@ -30,6 +30,9 @@ class Interpreter:
 
     def allocate(self, size: int) -> int:
         return self._memory.allocate(size)
+
+    def attach(self, memory: LazyMemory) -> int:
+        return self._memory.add(LazyCells(memory), memory.size)
 
     def free(self, address: int) -> None:
         self._memory.free(address)
@@ -105,7 +108,7 @@ class InterpretedModule:
                 bound.floats[parameter.name] = np.float32(argument)
         return bound
 
-    def _tensor(self, name: str, tensor_map: TensorMap) -> Array:
+    def _tensor(self, name: str, tensor_map: TensorMap) -> Cells:
         if reason := broken_limit(tensor_map):
             raise Misstep(f"the driver would refuse the tensor map {name}: {reason}")
         span = self._memory.span(name, tensor_map.address)
@@ -113,4 +116,4 @@ class InterpretedModule:
             raise Misstep(
                 f"access outside an allocation: the map {name} spans {tensor_map.span_bytes} bytes of {span.size}"
             )
-        return span.data[span.start :]
+        return global_cells(span.data, 1, span.start)

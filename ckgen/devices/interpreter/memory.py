@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ckgen.devices.base import DeviceError
+from ckgen.devices.base import DeviceError, LazyMemory
 from ckgen.devices.interpreter.lanes import Array, Misstep, first
 from ckgen.dtypes import WIDEST_ACCESS
 
@@ -16,7 +16,39 @@ _ALIGNMENT = 256
 
 def cells(data: Array, size: int) -> Array:
     """Contiguous `data` as a flat array of opaque items of `size` bytes, which numpy moves fastest."""
-    return data.reshape(-1).view(f"u{size}" if size in (2, 4, 8) else f"V{size}")
+    return data.reshape(-1).view(_cell_type(size))
+
+
+def _cell_type(size: int) -> str:
+    return f"u{size}" if size in (2, 4, 8) else f"V{size}"
+
+
+@dataclass(frozen=True)
+class LazyCells:
+    """Attached memory from byte `start` on, indexed like an array of cells of `size` bytes."""
+
+    memory: LazyMemory
+    start: int = 0
+    size: int = 1
+
+    def __getitem__(self, places: Array) -> Array:
+        return self.memory.gather(self.start + places * self.size, self.size).view(_cell_type(self.size))
+
+    def __setitem__(self, places: Array, values: Array) -> None:
+        self.memory.scatter(self.start + places * self.size, values)
+
+    def take(self, places: Array, mode: str = "clip") -> Array:
+        return self[np.clip(places, 0, (self.memory.size - self.start - 1) // self.size)]
+
+
+Cells = Array | LazyCells
+
+
+def global_cells(data: Cells, size: int, start: int = 0) -> Cells:
+    """An allocation's bytes from `start` on, as cells."""
+    if isinstance(data, LazyCells):
+        return replace(data, start=data.start + start, size=size)
+    return cells(data[start:], size) if size > 1 else data[start:]
 
 
 @dataclass(frozen=True)
@@ -24,7 +56,7 @@ class Span:
     """What a pointer may reach: `size` bytes of an allocation's `data`, from `start` on."""
 
     name: str
-    data: Array
+    data: Cells
     start: int
     size: int
 
@@ -44,25 +76,27 @@ class Span:
         return places // size
 
     def load(self, offsets: Array, size: int, valid: Array) -> Array:
-        source = cells(self.data, size)
-        found = source.take(self.locate(offsets, size, valid))
+        found: Array = global_cells(self.data, size).take(self.locate(offsets, size, valid))
         if len(found) == len(offsets):
             return found
-        loaded = np.zeros(len(offsets), source.dtype)
+        loaded = np.zeros(len(offsets), found.dtype)
         loaded[valid] = found
         return loaded
 
 
 class GlobalMemory:
     def __init__(self) -> None:
-        self._allocations: dict[int, tuple[Array, int]] = {}
+        self._allocations: dict[int, tuple[Cells, int]] = {}
         self._next = 1 << 40
 
     def allocate(self, size: int) -> int:
+        # Whole vectors, so that the array can be viewed as cells of any size.
+        return self.add(np.full((size // WIDEST_ACCESS + 1) * WIDEST_ACCESS, NAN_BYTE, np.uint8), size)
+
+    def add(self, data: Cells, size: int) -> int:
         address = self._next
         self._next += (size // _ALIGNMENT + 2) * _ALIGNMENT
-        # Whole vectors, so that the array can be viewed as cells of any size.
-        self._allocations[address] = np.full((size // WIDEST_ACCESS + 1) * WIDEST_ACCESS, NAN_BYTE, np.uint8), size
+        self._allocations[address] = data, size
         return address
 
     def free(self, address: int) -> None:
@@ -81,4 +115,6 @@ class GlobalMemory:
         span = self.span("", address)
         if size > span.size:
             raise DeviceError(f"{size} bytes at {address:#x} do not lie within one allocation")
+        if isinstance(span.data, LazyCells):
+            raise DeviceError(f"{address:#x} is attached memory, which only kernels reach; ask its owner")
         return span.data[span.start : span.start + size]

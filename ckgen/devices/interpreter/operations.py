@@ -12,7 +12,7 @@ from ckgen.devices.interpreter import matrix, tensor_maps
 from ckgen.devices.interpreter.indices import checked
 from ckgen.devices.interpreter.lanes import WARPGROUP, WAVE, Array, Lanes, Misstep, first
 from ckgen.devices.interpreter.mbarriers import MBARRIER_BYTES
-from ckgen.devices.interpreter.memory import cells
+from ckgen.devices.interpreter.memory import cells, global_cells
 from ckgen.devices.interpreter.ordering import Accessors
 from ckgen.devices.interpreter.tensor_maps import CHUNK
 from ckgen.devices.interpreter.threads import Threads
@@ -59,7 +59,20 @@ def _global_store(threads: Threads, statement: ir.GlobalStore, lanes: Lanes) -> 
     offsets, valid = _global_place(threads, statement.offset, statement.valid, lanes)
     span, size = threads.batch.arguments.buffers[statement.buffer.name], _vector_bytes(statement.value.bytes)
     values = cells(np.ascontiguousarray(threads.value(statement.value, lanes)), size)
-    threads.batch.store(cells(span.data, size), span.locate(offsets, size, valid), values[valid])
+    threads.batch.store(global_cells(span.data, size), span.locate(offsets, size, valid), values[valid])
+
+
+def _global_add(threads: Threads, statement: ir.GlobalAdd, lanes: Lanes) -> None:
+    if statement.value.dtype != FP32:
+        raise Misstep(f"atomics add fp32, not {statement.value.dtype}")
+    offsets, valid = _global_place(threads, statement.offset, statement.valid, lanes)
+    span, size = threads.batch.arguments.buffers[statement.buffer.name], _vector_bytes(statement.value.bytes)
+    values = cells(np.ascontiguousarray(threads.value(statement.value, lanes)), size)[valid]
+    memory = global_cells(span.data, size)
+    places, owners = np.unique(span.locate(offsets, size, valid), return_inverse=True)
+    totals, shape = memory[places], (-1, statement.value.width)
+    np.add.at(totals.view(np.float32).reshape(shape), owners, values.view(np.float32).reshape(shape))
+    threads.batch.store(memory, places, totals)
 
 
 def _vector_bytes(size: int) -> int:
@@ -253,6 +266,7 @@ OPERATIONS: dict[type[ir.Statement], Callable[[Threads, Any, Lanes], None]] = {
     ir.SetRegister: _set_register,
     ir.GlobalLoad: _global_load,
     ir.GlobalStore: _global_store,
+    ir.GlobalAdd: _global_add,
     ir.LdsLoad: _lds_load,
     ir.LdsStore: _lds_store,
     ir.AsyncCopy: _async_copy,

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from ckgen.devices.interpreter.lanes import Array, Misstep, first
+from ckgen.devices.interpreter.memory import Cells, global_cells
 from ckgen.devices.tensor_map import TensorMap
 
 CHUNK = 16
@@ -73,14 +74,14 @@ def box_rows(one: TensorMap, coordinates: Array, taps: Array) -> tuple[Array, Ar
     return offsets, valid
 
 
-def read_boxes(one: TensorMap, data: Array, coordinates: Array, taps: Array) -> Array:
+def read_boxes(one: TensorMap, data: Cells, coordinates: Array, taps: Array) -> Array:
     """Bytes by boxes x rows x row length, before the swizzle. `data` is the tensor's bytes, in whole chunks."""
     size = one.dtype.bytes
     offsets, valid = box_rows(one, coordinates, taps)
     along = coordinates[:, :1] * size + np.arange(one.box[0] * size)
     inside = (along >= 0) & (along < one.lengths[0] * size)
     chunks = (offsets * size // CHUNK)[:, :, None] + along[:, None, ::CHUNK] // CHUNK
-    boxes: Array = data.reshape(-1, CHUNK).take(chunks, axis=0, mode="clip").reshape(*offsets.shape, -1)
+    boxes: Array = global_cells(data, CHUNK).take(chunks, mode="clip").view(np.uint8).reshape(*offsets.shape, -1)
     boxes[~valid] = 0
     if not inside.all():
         boxes *= inside[:, None, :]
