@@ -65,7 +65,7 @@ def inspect_program(program: Program, binary: Binary) -> list[KernelReport]:
     compiled = {kernel.name: kernel for kernel in read}
     return [
         inspect_kernel(compiled[kernel.name], is_matrix=index == 0, launch_lds_bytes=0 if is_amd else kernel.lds_bytes)
-        for index, kernel in enumerate(program.kernels)
+        for index, kernel in enumerate(sorted(program.kernels, key=lambda one: one is not program.gemm_kernel))
     ]
 
 

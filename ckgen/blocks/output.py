@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ckgen.descriptors.views import Gemm, View
 from ckgen.dtypes import FP32, DType
 from ckgen.ir.expr import Index
-from ckgen.ir.statements import GlobalLoad, GlobalStore
+from ckgen.ir.statements import GlobalAdd, GlobalLoad, GlobalStore
 from ckgen.ir.trace import emit, let, registers
 from ckgen.ir.values import FloatParameter, Splat, Value
 
@@ -19,6 +19,8 @@ class Output:
     view: View
     alpha: FloatParameter | None = None
     beta: FloatParameter | None = None
+    adds: bool = False
+    """Whether values are added to memory atomically, not stored."""
 
     @staticmethod
     def of(gemm: Gemm) -> Output:
@@ -42,4 +44,4 @@ class Output:
                 old = registers("old", buffer.dtype, vector)[0]
                 emit(GlobalLoad(old, buffer, offset, valid))
                 value = (value + old.to(FP32) * Splat(self.beta, vector)).to(buffer.dtype)
-            emit(GlobalStore(value, buffer, offset, valid))
+            emit((GlobalAdd if self.adds else GlobalStore)(value, buffer, offset, valid))

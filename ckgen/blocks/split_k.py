@@ -1,4 +1,8 @@
-"""Deterministic split-K: fp32 partial sums in a workspace, and a kernel that adds them in a fixed order."""
+"""Split-K: fp32 partial sums in a workspace, and a last kernel that rounds their total once.
+
+Each split has its own slice of the workspace, and the last kernel adds the slices in a fixed order. Or a first kernel
+clears a single slice, to which the splits add atomically, in any order.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,7 @@ from ckgen.ir.expr import Index, bounds
 from ckgen.ir.functions import ceil_div, equal, minimum
 from ckgen.ir.memory import Buffer
 from ckgen.ir.program import WORKSPACE, Kernel
-from ckgen.ir.statements import GlobalLoad, LdsLoad, LdsStore, Primitive, SetRegister
+from ckgen.ir.statements import GlobalLoad, GlobalStore, LdsLoad, LdsStore, Primitive, SetRegister
 from ckgen.ir.trace import Trace, call, comment, emit, let, loop, registers, sync_lds, unrolled, when
 from ckgen.ir.values import Slot, Splat
 from ckgen.targets import Target
@@ -28,24 +32,40 @@ _MOST_TEAMS = 16
 class Partials:
     gemms: GemmBatch
     splits: Index
+    """Those with a slice of their own."""
     rows: Index
     columns: Index
     """N, rounded up to whole vectors."""
+    atomic: bool = False
 
     @staticmethod
-    def of(gemms: GemmBatch, splits: Index) -> Partials:
+    def of(gemms: GemmBatch, splits: Index, atomic: bool = False) -> Partials:
         result = gemms.any().c
-        return Partials(gemms, splits, result.length("m"), ceil_div(result.length("n"), _VECTOR) * _VECTOR)
+        columns = ceil_div(result.length("n"), _VECTOR) * _VECTOR
+        return Partials(gemms, 1 if atomic else splits, result.length("m"), columns, atomic)
 
     @property
     def buffer(self) -> Buffer:
         return Buffer(WORKSPACE, FP32, product([self.splits, self.gemms.count, self.rows, self.columns, FP32.bytes]))
 
     def view(self, split: Index, batch: Index) -> View:
+        split = 0 if self.atomic else split
         whole = Descriptor.packed({"split": self.splits, "batch": self.gemms.count, "m": self.rows, "n": self.columns})
         return View(
             self.buffer, whole.transform(Freeze("split", split), Freeze("batch", batch)), {"m": ("m",), "n": ("n",)}
         )
+
+    def output(self, split: Index, batch: Index) -> Output:
+        return Output(self.view(split, batch), adds=self.atomic)
+
+    def clearing(self, name: str, target: Target) -> Kernel:
+        trace, zeros = Trace(target, _THREADS, ceil_div(self._vectors, _THREADS)), Splat(0.0, _VECTOR)
+
+        def clear() -> None:
+            index = let("index", trace.workgroup * _THREADS + trace.thread)
+            emit(GlobalStore(zeros, self.buffer, index * zeros.bytes, index < self._vectors))
+
+        return trace.record(name, clear)
 
     def reduction(self, name: str, target: Target) -> Kernel:
         vectors, teams = self._vectors, self._teams(target)

@@ -162,7 +162,7 @@ class Workgroup:
         share, extra = let("steps_per_split", all_steps // splits), let("longer_splits", all_steps % splits)
         first_step = let("first_step", split * share + minimum(split, extra))
         steps = let("steps", share + select(split < extra, 1, 0))
-        output = Output(plan.partials.view(split, batch)) if plan.partials else Output.of(gemm)
+        output = plan.partials.output(split, batch) if plan.partials else Output.of(gemm)
         return Tile(steps if self._steps is None else self._steps, gemm, output, origin, first_step * depth)
 
     def _staging(self, kind: type[Staging]) -> Staging:

@@ -51,6 +51,8 @@ class Instance:
     persistent: bool | None = None
     """Whether the grid is one workgroup for each place on the GPU, looping over tiles."""
     split_k: int | None = None
+    reduction: Literal["ordered", "atomic"] = "ordered"
+    """How the splits are added. Atomics need a smaller workspace, but their order, and so the last bit, varies."""
     tile_order: tuple[TileAxis, TileAxis, TileAxis, TileAxis] = ("split", "m", "batch", "n")
     """How consecutive workgroups walk the tiles, slowest first."""
     tile_group: int = 1

@@ -30,6 +30,8 @@ def print_hip(program: Program) -> str:
             wrappers[mma_wrapper(statement.instruction, program.target.is_amd)] = None
         elif isinstance(statement, ir.AsyncCopy):
             wrappers[_prelude("amd_async" if program.target.is_amd else "nvidia_async")] = None
+        elif isinstance(statement, ir.GlobalAdd):
+            wrappers[_prelude("amd_atomic" if program.target.is_amd else "nvidia_atomic")] = None
         elif isinstance(statement, ir.Wgmma | ir.TmaLoad):
             wrappers[_prelude("hopper")] = None
             wrappers[wgmma_wrapper(statement) if isinstance(statement, ir.Wgmma) else tma_wrapper(statement)] = None
@@ -140,6 +142,8 @@ class _KernelPrinter:
                 return f"{self.value(slot)} = {self.value(value)}"
             case ir.GlobalLoad(slot, buffer, offset, valid):
                 return call("load", slot, buffer, offset, index.condition(valid))
+            case ir.GlobalAdd(value, buffer, offset, valid):
+                return call("atomic_add", buffer, offset, index.condition(valid), value)
             case ir.GlobalStore(value, buffer, offset, valid):
                 return call("store", buffer, offset, index.condition(valid), value)
             case ir.LdsLoad(slot, address, kind):

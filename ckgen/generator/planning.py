@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ckgen.blocks.epilogue import EpiloguePlan, plan_epilogue
 from ckgen.blocks.gemm_plan import MOST_ACCUMULATORS, choose_instruction
 from ckgen.blocks.output import Output
@@ -50,9 +52,11 @@ def plan_kernel(gemms: GemmBatch, instance: Instance, target: Target, copies: Co
             f"{tile_map.tiles} tiles are more than the limit of 2**31; use a larger tile or a smaller batch"
         )
 
-    partials = None if counts["split"] == 1 else Partials.of(gemms, counts["split"])
-    output = Output(partials.view(0, 0)) if partials else Output.of(sample)
-    epilogue = plan_epilogue(instruction, wave_tile[1], output, instance.c)
+    partials = _plan_partials(gemms, instance, target, counts["split"])
+    output = partials.output(0, 0) if partials else Output.of(sample)
+    # AMD's atomics take one element a lane, so adjacent elements belong in adjacent lanes.
+    stores = replace(instance.c, vector=instance.c.vector or 1) if output.adds and target.is_amd else instance.c
+    epilogue = plan_epilogue(instruction, wave_tile[1], output, stores)
     staging: ThreadStaging | AsyncStaging | TmaStaging
     if uses_tma:
         staging = _plan_tma_staging(gemms, instance, target, epilogue, gemm_waves)
@@ -85,6 +89,21 @@ def _splits(gemms: GemmBatch, instance: Instance, tiles: Index, places: int) -> 
     useful = minimum(places // maximum(1, tiles), gemms.any().a.length("k") // _LEAST_K_PER_SPLIT)
     splits: Index = maximum(1, minimum(_MOST_SPLITS, useful))
     return splits
+
+
+def _plan_partials(gemms: GemmBatch, instance: Instance, target: Target, splits: Index) -> Partials | None:
+    atomic = instance.reduction == "atomic"
+    if atomic and splits == 1:
+        raise (InputError if instance.split_k else NotApplicableError)(
+            "reduction = atomic does not apply: K is not split; set split_k to 2 or more, or use reduction=ordered"
+        )
+    partials = None if splits == 1 else Partials.of(gemms, splits, atomic)
+    if partials and atomic and target.is_amd and not partials.buffer.is_small:
+        raise NotApplicableError(
+            f"reduction = atomic needs {partials.buffer.bytes} bytes of fp32 sums, and {target}'s buffer atomics "
+            "reach 2 GiB; use reduction=ordered"
+        )
+    return partials
 
 
 def _check_size(instance: Instance, threads: int, gemm_threads: int) -> None:

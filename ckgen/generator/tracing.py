@@ -32,6 +32,8 @@ def trace_program(plan: KernelPlan) -> Program:
     workspace, requirements = plan.partials.buffer.bytes if plan.partials else 0, gemms.requirements
     if plan.partials:
         kernels.append(plan.partials.reduction(f"{name}_reduce", target))
+        if plan.partials.atomic:
+            kernels.insert(0, plan.partials.clearing(f"{name}_clear", target))
     if isinstance(workspace, Expr):
         requirements += (Requirement(workspace <= SMALL_BUFFER_LIMIT, "the workspace must be under 2 GiB"),)
     return Program(_title(plan), target, tuple(kernels), workspace, gemms.shapes, requirements)
@@ -43,6 +45,8 @@ def _trace_pipeline(name: str, plan: KernelPlan, pipeline: Pipeline) -> Kernel:
 
     def write() -> None:
         if plan.partials and not target.is_amd:
+            if plan.partials.atomic:
+                call(Primitive.WAIT_FOR_PREVIOUS_KERNEL)
             call(Primitive.LET_NEXT_KERNEL_START)
         pipeline.function(work)
 

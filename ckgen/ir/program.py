@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ckgen.ir.expr import Index, Var
 from ckgen.ir.memory import Buffer, TensorMapParameter
-from ckgen.ir.statements import Statement
+from ckgen.ir.statements import Mma, Statement, Wgmma, walk
 from ckgen.ir.values import FloatParameter
 from ckgen.targets import Target
 
@@ -57,3 +57,9 @@ class Program:
     shapes: tuple[Var, ...] = ()
     """The lengths given at run time; none if the program is specialised. Each states its range and divisor."""
     requirements: tuple[Requirement, ...] = ()
+
+    @property
+    def gemm_kernel(self) -> Kernel:
+        """The kernel that multiplies; the others serve split-K."""
+        multiplying = (one for one in self.kernels if any(isinstance(s, Mma | Wgmma) for s in walk(one.body)))
+        return next(multiplying, self.kernels[0])

@@ -85,6 +85,11 @@ class GlobalStore(Statement):
     valid: Index
 
 
+@dataclass(frozen=True)
+class GlobalAdd(GlobalStore):
+    """Adds each fp32 element to memory atomically. On AMD the buffer must be small."""
+
+
 class LdsRead(StrEnum):
     PLAIN = "plain"
     MATRIX = "matrix"

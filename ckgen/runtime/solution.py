@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from ckgen.blocks.plan import KernelPlan
 from ckgen.blocks.tma_plan import padded_to_boxes
@@ -26,6 +27,8 @@ from ckgen.operators.convolution.problem import Convolution
 from ckgen.runtime.ranking import modelled_cost
 from ckgen.targets import Target
 
+Result = TypeVar("Result")
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -36,6 +39,11 @@ class Solution:
     @property
     def instance(self) -> Instance:
         return self.plan.instance
+
+    @property
+    def deterministic(self) -> bool:
+        """Whether the same inputs always give the same bits."""
+        return self.instance.reduction == "ordered"
 
     @cached_property
     def source(self) -> str:
@@ -77,10 +85,19 @@ def solve(problem: Convolution, target: Target, instance: Instance) -> Solution:
 
 def choose(problem: Convolution, target: Target, options: Mapping[str, Any] | None = None) -> Solution:
     """The first of `default_instances` that applies."""
+    return _first(functools.partial(solve, problem, target), default_instances(problem, target, options or {}))
+
+
+def choose_plan(problem: Convolution, target: Target) -> KernelPlan:
+    """The plan of the default choice, without the cost of tracing it."""
+    return _first(lambda one: plan_for(gemms_of(problem), one, target), default_instances(problem, target, {}))
+
+
+def _first(attempt: Callable[[Instance], Result], instances: Iterable[Instance]) -> Result:
     refusals: list[InputError] = []
-    for instance in default_instances(problem, target, options or {}):
+    for instance in instances:
         try:
-            return solve(problem, target, instance)
+            return attempt(instance)
         except InputError as refusal:
             refusals.append(refusal)
     raise refusals[0]

@@ -191,6 +191,17 @@ class Memory:
         for allocation, lanes, offsets in self._split(addresses, values.itemsize, active):
             allocation.scatter(offsets, values.reshape(-1)[lanes])
 
+    def add_floats(self, addresses: NDArray[Any], values: NDArray[Any], active: NDArray[Any] | None) -> None:
+        """Lanes that share an address each add to it, one after another."""
+        for allocation, lanes, offsets in self._split(addresses, 4, active):
+            if (misaligned := addresses.reshape(-1)[lanes] % 4 != 0).any():
+                lane = int(np.arange(addresses.size)[lanes][misaligned.argmax()])
+                raise Fault("an atomic's address is not a multiple of 4", *divmod(lane, 64))
+            places, owners = np.unique(offsets, return_inverse=True)
+            totals = allocation.gather(places, 4)
+            np.add.at(totals.view(np.float32), owners, values.reshape(-1)[lanes])
+            allocation.scatter(places, totals)
+
     def _split(
         self, addresses: NDArray[Any], width: int, active: NDArray[Any] | None
     ) -> Iterator[tuple[Allocation, Any, NDArray[Any]]]:

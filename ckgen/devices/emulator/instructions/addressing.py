@@ -28,6 +28,9 @@ class GlobalAddress:
     def store(self, m: Machine, values: Array) -> None:
         m.memory.store(self._addresses(m), values, m.lanes)
 
+    def add_floats(self, m: Machine, values: Array) -> None:
+        m.memory.add_floats(self._addresses(m), values, m.lanes)
+
     def _addresses(self, m: Machine) -> Any:
         return self.lane_part(m) + (self.base(m) + self.offset if self.base else self.offset)
 
@@ -69,6 +72,10 @@ class BufferAddress:
             return
         for index, (addresses, width, active) in enumerate(self._pieces(m, values.itemsize)):
             m.memory.store(addresses, values[:, :, None].view(f"V{width}")[:, :, index], active)
+
+    def add_floats(self, m: Machine, values: Array) -> None:
+        for addresses, _, active in self._pieces(m, 4):
+            m.memory.add_floats(addresses, values, active)
 
     def _offsets(self, m: Machine) -> Any:
         if self.lane_part is None:

@@ -1,4 +1,4 @@
-"""Scalar loads, and vector loads and stores of global and scratch memory."""
+"""Scalar loads, and vector loads, stores and atomics of global and scratch memory."""
 
 from __future__ import annotations
 
@@ -97,6 +97,21 @@ def _store(space: str, transfer: Transfer, d: Decoder) -> Step:
     return step
 
 
+def _atomic_add(space: str, d: Decoder) -> Step:
+    """Only the form that returns nothing: `glc` and `sc0`, which ask for the old value, stay unknown."""
+    d.flag("sc1")
+    source = d.registers(0 if space == "buffer" else 1, True, 1)
+    address = BufferAddress(d, 1) if space == "buffer" else GlobalAddress(d, 0, 2)
+    entry = InFlight(d.instruction, 0)
+
+    def step(m: Machine) -> None:
+        address.add_floats(m, m.v[source.first].view(np.float32))
+        m.scoreboard.issue(m.scoreboard.vector, entry)
+        m.stores += 1
+
+    return step
+
+
 def _scalar_load(count: int, d: Decoder) -> Step:
     _skip_cache_policy(d)
     result, base = d.registers(0, False, count, loaded=True), d.source(1, I64)
@@ -122,6 +137,7 @@ def _cache_control(d: Decoder) -> Step:
 BUILDERS: dict[str, Builder] = {
     **{f"{space}_load_{name}": partial(_load, space, each) for space in _SPACES for name, each in _LOADS.items()},
     **{f"{space}_store_{name}": partial(_store, space, each) for space in _SPACES for name, each in _STORES.items()},
+    **{f"{space}_atomic_add_f32": partial(_atomic_add, space) for space in ("buffer", "global")},
     **{f"global_load_lds_{name}": partial(_load_to_lds, "global", each.width) for name, each in _DWORDS.items()},
     **{f"s_load_dword{f'x{count}' if count > 1 else ''}": partial(_scalar_load, count) for count in (1, 2, 4, 8, 16)},
     **dict.fromkeys(("buffer_inv", "buffer_invl2", "buffer_wbl2", "buffer_wbinvl1_vol"), _cache_control),
