@@ -46,7 +46,8 @@ class Placement:
         self.solution, self.gemms, self.tile_map = solution, concrete_gemms(solution), concrete_tile_map(solution)
         self.counts = {axis: solution.value(count) for axis, count in self.tile_map.counts.items()}
         self.tiles, self.workgroups = math.prod(self.counts.values()), solution.value(solution.plan.workgroups)
-        self.partials = Partials.of(self.gemms, self.counts["split"]) if solution.plan.partials else None
+        partials = solution.plan.partials
+        self.partials = Partials.of(self.gemms, self.counts["split"], partials.atomic) if partials else None
         self._gemm = functools.cache(self.gemms.at)
 
     def position(self, coordinate: tuple[int, ...]) -> tuple[int, int, int]:
@@ -67,8 +68,7 @@ class Placement:
         steps = {name: (index_in_each({name: 0 * batches + 1})[0] - origin)[:, :1] for name in symbols}
         digits, rest = {}, wanted - origin
         for name in sorted(symbols, key=lambda name: -steps[name].max()):
-            axis = steps[name].argmax()
-            digits[name] = np.clip(rest[axis] // max(1, steps[name].max()), 0, symbols[name].high)
+            digits[name] = np.clip(rest[steps[name].argmax()] // max(1, steps[name].max()), 0, symbols[name].high)
             rest = rest - steps[name] * digits[name]
         reached, valid = index_in_each(digits)
         owners = np.flatnonzero((reached == wanted).all(axis=0) & valid.astype(bool))

@@ -24,7 +24,7 @@ LONGEST_WORKGROUP = 10
 """Modelled seconds of one workgroup, above which its work is spread over more."""
 SHORTENING_OPTIONS = ("persistent", "split_k")
 
-_RANDOM_TILES = range(2, 17)
+_RANDOM_TILES = range(1, 17)
 _SHORT_STEPS = 128
 _REDUCERS = range(8, 65)
 _REDUCED_PARTIALS = 1 << 20
@@ -60,17 +60,18 @@ def choose_sample(placement: Placement, seed: int) -> Sample:
     shape, splits = problem.tensors[problem.result].shape, placement.counts["split"]
     points = probes(problem, random)
     first, last = (placement.tile_at(point) for point in (points[0], tuple(length - 1 for length in shape)))
-    tiles = [first, first._replace(split=splits - 1), last, last._replace(split=splits - 1)]
+    tiles = [first, last._replace(split=splits - 1)]
     for term in probed_terms(problem):
         split = bisect.bisect(range(splits), term, key=lambda split: placement.terms(last._replace(split=split)).stop)
         tiles.append(last._replace(split=split))
-    owners = [placement.tile_at(point) for point in points]
-    tiles += [tile._replace(split=int(random.integers(splits))) for tile in dict.fromkeys(owners)]
+    others = sorted(set(map(placement.tile_at, points)) - {first, last})
+    tiles += [tile._replace(split=int(random.integers(splits))) for tile in others]
     workgroups = {placement.workgroup_of(tile) for tile in tiles}
     for count in range(_RANDOM_TILES[-1]):
         if count >= _RANDOM_TILES[0] and modelled_seconds(placement.solution, len(workgroups) + 1) > SAMPLE_SECONDS:
             break
-        points.append(tuple(random.integers(shape).tolist()))
+        # Every other one is a further split of the first tile, so that the reduction has something to add.
+        points.append(points[0] if splits > 1 and count % 2 == 0 else tuple(random.integers(shape).tolist()))
         workgroups.add(
             placement.workgroup_of(placement.tile_at(points[-1])._replace(split=int(random.integers(splits))))
         )
@@ -105,13 +106,15 @@ def _split_sample(
     patches, padding = [], []
     ran: dict[Tile, list[Tile]] = defaultdict(list)
     for tile in tiles:
+        ran[tile._replace(split=0)].append(tile)
+    for sharing in ran.values() if partials.atomic else ([tile] for tile in tiles):
+        tile = sharing[0]
         m, n = placement.positions_in(tile)
         coordinates, is_element = placement.coordinates(tile.batch, m, n)
         offsets, exists = partials.view(tile.split, tile.batch).locate({"m": m, "n": n})
         offsets = np.broadcast_to(offsets, exists.shape)
-        patches.append(Patch(coordinates, (placement.terms(tile),), offsets[is_element]))
+        patches.append(Patch(coordinates, tuple(map(placement.terms, sharing)), offsets[is_element]))
         padding.append(offsets[exists & ~is_element])
-        ran[tile._replace(split=0)].append(tile)
 
     # A workgroup of the reduction takes `share` consecutive places of batch x M x N.
     shape = placement.counts["batch"], value(partials.rows), value(partials.columns)
@@ -124,7 +127,9 @@ def _split_sample(
         reducers.add(int(np.ravel_multi_index((tile.batch, m, n), shape, mode="clip")) // share)
     places = (np.array(sorted(reducers))[:, None] * share + np.arange(share)).reshape(-1)
     results = list(_reduced_patches(placement, np.unravel_index(places[places < np.prod(shape)], shape), ran))
-    return Sample((workgroups, sorted(reducers)), len(tiles), results, patches, np.concatenate(padding))
+    launches = (workgroups, sorted(reducers))
+    clearing: tuple[list[int], ...] = ([],) * partials.atomic  # the sample's workspace starts as zeros
+    return Sample(clearing + launches, len(tiles), results, patches, np.concatenate(padding))
 
 
 def _reduced_patches(placement: Placement, places: tuple[Array, ...], ran: dict[Tile, list[Tile]]) -> Iterator[Patch]:
