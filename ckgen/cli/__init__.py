@@ -13,10 +13,11 @@ from ckgen.cli.generate import generate
 from ckgen.cli.inspect import inspect
 from ckgen.cli.listings import doctor, instances
 from ckgen.cli.report import BAD_INPUT, complain
+from ckgen.cli.sweep import sweep
 from ckgen.errors import CkgenError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (check, generate, inspect, bench, instances, doctor):
+for command in (check, generate, sweep, inspect, bench, instances, doctor):
     app.command()(command)
 
 

@@ -71,10 +71,13 @@ def read_instances(path: Path) -> list[Entry]:
     return entries
 
 
-def instance_toml(instance: Instance) -> str:
-    """A file that `read_instances` reads back as `instance`."""
-    lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in options_of(instance).items()]
-    return "\n".join([f"format = {FORMAT}", "", f"[instances.{checked_name(instance.name)}]", *lines, ""])
+def instance_toml(*instances: Instance) -> str:
+    """A file that `read_instances` reads back as `instances`."""
+    lines = [f"format = {FORMAT}"]
+    for instance in instances:
+        lines += ["", f"[instances.{checked_name(instance.name)}]"]
+        lines += [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in options_of(instance).items()]
+    return "\n".join([*lines, ""])
 
 
 @functools.cache
@@ -120,6 +123,11 @@ def _lower_case(table: dict[str, Any], path: Path) -> dict[str, Any]:
     return result
 
 
+def beside(path: Path, pipeline: str) -> str:
+    """A pipeline as the file at `path` names it: a relative path starts at that file's folder."""
+    return str(path.parent / Path(pipeline).expanduser()) if pipeline.endswith(".py") else pipeline
+
+
 def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
         if isinstance(value, dict):
@@ -134,6 +142,4 @@ def _entry(name: str, table: dict[str, Any], path: Path) -> Entry:
     if not isinstance(default_on, list):
         raise InputError(f"default_on = {default_on} must be a list of targets")
     instance = with_options(Instance(checked_name(name)), options)
-    if instance.pipeline.endswith(".py"):
-        instance = replace(instance, pipeline=str(path.parent / Path(instance.pipeline).expanduser()))
-    return Entry(instance, description, tuple(default_on))
+    return Entry(replace(instance, pipeline=beside(path, instance.pipeline)), description, tuple(default_on))

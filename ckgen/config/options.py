@@ -80,6 +80,11 @@ def option_named(written: str) -> str:
     return key
 
 
+def converted(key: str, value: Any) -> Any:
+    """`value` checked for the option `key`, in a form that `with_options` takes again."""
+    return _convert(key, value, OPTION_TYPES[key])
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     choices = list(known)
     close = [name for name in choices if name.endswith(f".{word}")] or difflib.get_close_matches(word, choices, 1)
@@ -108,7 +113,8 @@ def _convert(key: str, value: Any, kind: Any) -> Any:
     choices = typing.get_args(kind)
     origin = typing.get_origin(kind)
     if origin in (UnionType, typing.Union):
-        return None if text == "auto" else _convert(key, value, next(c for c in choices if c is not NoneType))
+        is_open = value is None or text == "auto"
+        return None if is_open else _convert(key, value, next(c for c in choices if c is not NoneType))
     if origin is tuple:
         items = value if isinstance(value, list | tuple) else re.findall(r"[^\s,x\[\]()'\"]+", text)
         if len(items) != len(choices):

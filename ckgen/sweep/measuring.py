@@ -1,0 +1,87 @@
+"""Compiling, counting, checking and timing a sweep's best candidates."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from ckgen.analysis.machine_code import inspect_program
+from ckgen.checking import Checker
+from ckgen.config.instance import Instance
+from ckgen.devices import open_device, open_gpu
+from ckgen.devices.base import OutOfMemoryError
+from ckgen.errors import CompileError, InputError
+from ckgen.operators.convolution.problem import Convolution
+from ckgen.runtime.benchmark import benchmark
+from ckgen.runtime.check import check
+from ckgen.runtime.executable import Executable, compile_solution
+from ckgen.runtime.host_run import HostRunner
+from ckgen.runtime.solution import Solution, solve
+from ckgen.targets import Target
+
+_EMULATED_FLOPS = 2**29
+_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Trial:
+    problem: Convolution
+    target: Target
+    instance: Instance
+    compiler: str | None
+    checked_problem: Convolution | None
+    """What to check it on without a GPU. With one, it is checked when it is timed."""
+
+
+def cut_down(problem: Convolution) -> Convolution:
+    """The problem on as many images as an emulator checks in about a second."""
+    return problem.with_batch_at_most(max(1, _EMULATED_FLOPS * problem.batch // max(1, problem.flops)))
+
+
+def measure(trial: Trial) -> dict[str, Any]:
+    """Counts are of the kernel for the whole problem. A loop that is unrolled over K steps is counted for one."""
+    try:
+        solution = solve(trial.problem, trial.target, trial.instance)
+        report = inspect_program(solution.program, compile_solution(solution, trial.compiler))[0]
+        kernel, loop, fitting = report.kernel, report.loop, report.occupancy
+        steps = max(1, loop.mix["matrix"] // _matrix_instructions(solution)) if loop else 1
+        figures = {
+            "loop_instructions": loop and -(-len(loop.steps) // steps),
+            "address_instructions": loop and -(-loop.address_instructions // steps),
+            "lds_bytes": kernel.lds_bytes,
+            "registers": kernel.registers,
+            "scratch_bytes": kernel.scratch_bytes,
+            "occupancy": fitting and fitting.waves,
+        }
+        if trial.checked_problem is None:
+            return figures
+        small, device = solve(trial.checked_problem, trial.target, trial.instance), open_device(trial.target.name)
+        executable = Executable(small, compile_solution(small, trial.compiler), device)
+        with HostRunner(device) as runner:
+            outcome = check(executable, Checker(small.problem), runner)
+        return figures | {"passed": outcome.passed, "message": outcome.message, "device": device.name}
+    except (InputError, CompileError) as error:
+        return {"refused": str(error)}
+
+
+def time_on_gpu(trials: tuple[Trial, ...]) -> list[dict[str, Any]]:
+    """One job, so that the candidates take turns on the GPU."""
+    gpu = open_gpu(trials[0].target.name)
+    solutions = [solve(trial.problem, trial.target, trial.instance) for trial in trials]
+    try:
+        executables = [Executable(one, compile_solution(one, trials[0].compiler), gpu) for one in solutions]
+        timings = benchmark(executables, gpu, _ROUNDS)
+    except OutOfMemoryError as error:
+        raise InputError(f"{error}; use a smaller --batch") from None
+    return [
+        {"passed": one.outcome.passed, "message": one.outcome.message, "device": gpu.name}
+        | {"microseconds": one.microseconds}
+        for one in timings
+    ]
+
+
+def _matrix_instructions(solution: Solution) -> int:
+    """Of a wave in one K step."""
+    plan, (rows, columns, depth) = solution.plan, solution.instance.tile
+    one = plan.epilogue.instruction
+    return max(1, rows * columns * depth // (one.m * one.n * one.k * plan.gemm_waves))
