@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -28,7 +29,11 @@ class Source:
 
 @dataclass(frozen=True)
 class CopyPlan:
-    """A cluster of threads over K0 x MN x K1, each with one solid slice of the tile."""
+    """A cluster of threads over K0 x MN x K1, each with one slice of the tile.
+
+    A slice is solid, unless all vectors run along K. Then threads take rows in turn, so that each instruction covers
+    adjacent rows, in global memory and in LDS.
+    """
 
     tile: LdsTile
     cluster: Cluster
@@ -42,12 +47,17 @@ class CopyPlan:
     def threads(self) -> int:
         return math.prod(self.cluster)
 
+    @property
+    def _takes_rows_in_turn(self) -> bool:
+        return self.source_dim == self.lds_dim == "k"
+
     def origin(self, thread: AnyIndex) -> tuple[AnyIndex, AnyIndex]:
         """Where a thread's slice starts."""
         lengths = dict(zip(("k0", "mn", "k1"), self.cluster, strict=True))
         place = dict(zip(self.order, to_digits(thread, [lengths[axis] for axis in self.order]), strict=True))
         k0, mn, k1 = _slice(self.tile, self.cluster)
-        return place["mn"] * mn, place["k0"] * k0 * self.tile.layout.k1 + place["k1"] * k1
+        first_row = place["mn"] * (1 if self._takes_rows_in_turn else mn)
+        return first_row, place["k0"] * k0 * self.tile.layout.k1 + place["k1"] * k1
 
     @property
     def reads(self) -> list[Position]:
@@ -68,7 +78,8 @@ class CopyPlan:
         ks = [row * self.tile.layout.k1 + column for row in range(k0) for column in range(k1)]
         if dim == "mn":
             return [(i, j) for j in ks for i in range(0, mn, width)]
-        return [(i, j) for j in ks[::width] for i in range(mn)]
+        pitch = self.cluster[1] if self._takes_rows_in_turn else 1
+        return [(i * pitch, j) for j in ks[::width] for i in range(mn)]
 
 
 def elements(start: Position, dim: Axis, width: int) -> list[Position]:
@@ -86,19 +97,27 @@ def clusters(tile: LdsTile, threads: int) -> Iterator[Cluster]:
                 yield along_k0, along_mn, along_k1
 
 
-def plan_copy(name: str, tile: LdsTile, threads: int, source: Source, options: OperandOptions) -> CopyPlan:
-    """`options` completed and checked for the operand `name`."""
-    source_dim = options.source_dim or source.preferred_dim
-    lds_dim = options.lds_dim or ("mn" if tile.layout.k1 == 1 else "k")
-    lds_widest = tile.widest_vector(lds_dim)
+@functools.lru_cache(maxsize=4096)
+def ranked_clusters(tile: LdsTile, threads: int, source_dim: Axis, lds_dim: Axis | None) -> tuple[Cluster, ...]:
+    """`clusters`, those with the widest global loads first, and among them those with the widest LDS stores."""
+    lds_dim = lds_dim or _usual_lds_dim(tile)
     full_width = WIDEST_ACCESS // tile.dtype.bytes
 
     def merit(cluster: Cluster) -> tuple[int, ...]:
         # One full vector a thread along the source dimension makes neighbouring threads read adjacent memory.
         run = _run(tile, cluster, source_dim)
-        return math.gcd(run, full_width), -run, math.gcd(_run(tile, cluster, lds_dim), lds_widest)
+        return math.gcd(run, full_width), -run, math.gcd(_run(tile, cluster, lds_dim), full_width)
 
-    possible = sorted(clusters(tile, threads), key=merit, reverse=True)
+    return tuple(sorted(clusters(tile, threads), key=merit, reverse=True))
+
+
+def plan_copy(name: str, tile: LdsTile, threads: int, source: Source, options: OperandOptions) -> CopyPlan:
+    """`options` completed and checked for the operand `name`."""
+    source_dim = options.source_dim or source.preferred_dim
+    lds_dim = options.lds_dim or _usual_lds_dim(tile)
+    lds_widest = tile.widest_vector(lds_dim)
+    full_width = WIDEST_ACCESS // tile.dtype.bytes
+    possible = ranked_clusters(tile, threads, source_dim, lds_dim)
     shape = f"{tile.depth // tile.layout.k1}x{tile.rows}x{tile.layout.k1}"
     if not possible:
         raise InputError(f"{threads} threads cannot share {name}'s K0 x MN x K1 tile of {shape}; use fewer waves")
@@ -133,6 +152,10 @@ def plan_copy(name: str, tile: LdsTile, threads: int, source: Source, options: O
         lds_dim,
         vector("lds_vector", options.lds_vector, lds_dim, lds_widest, "the layout", InputError),
     )
+
+
+def _usual_lds_dim(tile: LdsTile) -> Axis:
+    return "mn" if tile.layout.k1 == 1 else "k"
 
 
 def _slice(tile: LdsTile, cluster: Cluster) -> Cluster:

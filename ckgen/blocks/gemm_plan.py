@@ -110,7 +110,8 @@ def plan_gemm(
     k_pack = math.gcd(WIDEST_ACCESS // size, a.depth // instruction.lane_groups)
     kinds = [_read_kind(target, tile, k_pack) for tile in (a, b)]
     # ldmatrix deals out 4 bytes a lane, and the other operand must hold the same k.
-    k_run = k_pack if target.is_amd or set(kinds) == {LdsRead.PLAIN} else 4 // size
+    gains_from_runs = set(kinds) == {LdsRead.PLAIN} and max(a.widest_vector("k"), b.widest_vector("k")) * size > 4
+    k_run = k_pack if target.is_amd or gains_from_runs else 4 // size
 
     def fragments(tile: LdsTile, kind: LdsRead, count: int) -> FragmentPlan:
         width = min(k_run, tile.widest_vector("k")) if kind is LdsRead.PLAIN else 4 if target.is_amd else k_pack

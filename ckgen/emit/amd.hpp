@@ -79,7 +79,6 @@ template <class V> CK_INLINE void store(void* to, i64 offset, bool valid, V valu
     if (valid) *(V*)((char*)to + offset) = value;
 }
 
-// Without __restrict__, LLVM waits for every copy straight to LDS before any read of it.
 // The compiler may pair two accesses into ds_read2 or ds_write2, which take the same bank cycles as the two. `volatile`
 // stops it where joining would change the banks: for halves, and for gfx950's 8-byte reads.
 #ifdef __gfx950__
@@ -88,10 +87,11 @@ constexpr int unpaired_read_bytes = 8;
 constexpr int unpaired_read_bytes = 0;
 #endif
 template <class V> using as_written = volatile __attribute__((address_space(3))) typename raw<sizeof(V)>::bits*;
-template <class V> CK_INLINE void lds_load(V& value, const char* from) {
+// Without __restrict__, LLVM waits for every copy straight to LDS before any read of it.
+template <class V> CK_INLINE void lds_load(V& value, const char* __restrict__ from) {
     if constexpr (sizeof(V) == 2 || sizeof(V) == unpaired_read_bytes)
         value = __builtin_bit_cast(V, typename raw<sizeof(V)>::bits(*(as_written<V>)from));
-    else __builtin_memcpy(&value, (const V*)from, sizeof(V));
+    else value = *(const V*)from;
 }
 template <class V> CK_INLINE void lds_store(char* to, V value) {
     if constexpr (sizeof(V) == 2) *(as_written<V>)to = __builtin_bit_cast(u16, value);

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Iterator
 
-from ckgen.blocks.copy_plan import Source, plan_copy
+from ckgen.blocks.copy_plan import CopyPlan, Source, plan_copy
 from ckgen.blocks.gemm_plan import plan_gemm
-from ckgen.blocks.lds_tile import LdsTile
 from ckgen.blocks.plan import ThreadStaging
 from ckgen.config.instance import Instance
 from ckgen.config.options import as_text
-from ckgen.descriptors import LdsLayout
 from ckgen.descriptors.views import Gemm, View
-from ckgen.dtypes import WIDEST_ACCESS
 from ckgen.errors import InputError
+from ckgen.generator.layout_search import Operand, completed
 from ckgen.targets import Target
 from ckgen.targets.matrix import MatrixInstruction
 
@@ -35,23 +33,23 @@ def plan_thread_staging(
             f"tile = {as_text(instance.tile)} needs at least {(rows + columns) * depth * dtype.bytes} bytes of LDS, "
             f"and {target} has {target.lds_bytes}; use a smaller tile"
         )
-    copies = []
-    for name, view, length, options in (("a", gemm.a, rows, instance.a), ("b", gemm.b, columns, instance.b)):
-        source = source_of(view)
-        layout = options.layout or _usual_layout(target, source, dtype.bytes, depth)
-        try:
-            layout.descriptor(length, depth)
-        except InputError as error:
-            raise InputError(f"layout of {name}: {error}") from None
-        copies.append(plan_copy(name, LdsTile(layout, length, depth, dtype), threads, source, options))
-    a, b = copies
+    sources = source_of(gemm.a), source_of(gemm.b)
+
+    def plan_copies(may_pad: bool) -> Iterator[CopyPlan]:
+        operands = zip("ab", sources, (rows, columns), instance.waves, (instance.a, instance.b), strict=True)
+        for name, source, length, waves, options in operands:
+            if options.layout:
+                try:
+                    options.layout.descriptor(length, depth)
+                except InputError as error:
+                    raise InputError(f"layout of {name}: {error}") from None
+            dim = options.source_dim or source.preferred_dim
+            operand = Operand(target, instruction, length, depth, waves, threads, dim, may_pad)
+            chosen = completed(operand, options)
+            assert chosen.layout
+            yield plan_copy(name, operand.tile(chosen.layout), threads, source, chosen)
+
+    a, b = plan_copies(may_pad=True)
+    if a.tile.bytes + b.tile.bytes > target.lds_bytes:
+        a, b = plan_copies(may_pad=False)
     return ThreadStaging(a, b, plan_gemm(target, instruction, instance.waves, a.tile, b.tile))
-
-
-def _usual_layout(target: Target, source: Source, size: int, depth: int) -> LdsLayout:
-    k1 = math.gcd(WIDEST_ACCESS // size, depth)
-    if source.preferred_dim == "k":
-        return LdsLayout(k1, row_padding=2 * k1)
-    if target.has_transposing_read or size == 4:
-        return LdsLayout(1, row_padding=k1)
-    return LdsLayout(k1, period=8, period_padding=k1 // 2)
