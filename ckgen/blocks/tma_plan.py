@@ -6,6 +6,7 @@ other axis: through one dimension of the tensor (a tiled map), or through the pi
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -65,6 +66,7 @@ class TmaPlan:
         return coordinates, taps
 
 
+@functools.lru_cache(maxsize=16)
 def padded_to_boxes(gemms: GemmBatch) -> GemmBatch:
     """`gemms` with channels padded to whole boxes, so that none runs on into the next filter tap."""
     sample = gemms.any()

@@ -89,7 +89,7 @@ def check_case(pair: tuple[Case, Request], sampled: bool | None = None) -> dict[
     }
     report["source"] = binary.source_path and str(binary.source_path)
     forced = [] if sampled is None else ["--sampled" if sampled else "--full"]
-    report["rerun"] = shlex.join(["ckgen", "check", report["problem"], *request.flags(), *forced])
+    report["rerun"] = shlex.join(["ckgen", "check", str(report["problem"]), *request.flags(), *forced])
     return report
 
 

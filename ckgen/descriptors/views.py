@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Mapping
 from contextvars import Context
 from dataclasses import dataclass, replace
@@ -63,6 +62,27 @@ class View:
 
     def widest_vector(self, axis: str) -> int:
         """The most elements along `axis` that are always adjacent, aligned, and all valid or all invalid."""
+        return self._widest_vectors[axis]
+
+    def is_contiguous(self, axis: str) -> bool:
+        """Whether the fastest dimension of `axis` steps through memory one element at a time."""
+        return self._contiguous[axis]
+
+    @cached_property
+    def _widest_vectors(self) -> dict[str, int]:
+        """Planning asks again for every instance and target."""
+        return {axis: self._find_widest_vector(axis) if self.is_contiguous(axis) else 1 for axis in self.axes}
+
+    @cached_property
+    def _contiguous(self) -> dict[str, bool]:
+        origin, found = self.locate_digits({}).offset, {}
+        for axis in self.axes:
+            *_, (name, length) = self.dimensions(axis).items()
+            step = self.locate_digits({name: 1}).offset - origin
+            found[axis] = bool(length != 1 and step == self.buffer.dtype.bytes)
+        return found
+
+    def _find_widest_vector(self, axis: str) -> int:
         size = self.buffer.dtype.bytes
         width = min(WIDEST_ACCESS, self.buffer.alignment) // size
         others = {name: symbol for other in self.axes if other != axis for name, symbol in self.symbols(other).items()}
@@ -70,21 +90,19 @@ class View:
         while width > 1:
             if multiple_of(length) % width == 0:
                 start = width * Var("vector", 0, max(0, min(INT32_MAX, bounds(length)[1]) // width - 1))
-                places = (self.locate_digits(others | self.digits(axis, start + i)) for i in range(width))
-                first = next(places)
-                adjacent = (
-                    place == (first.offset + i * size, first.valid) for i, place in zip(itertools.count(1), places)
-                )
-                if multiple_of(first.offset) % (width * size) == 0 and all(adjacent):
+                first = self.locate_digits(others | self.digits(axis, start))
+                # One symbol for the element usually settles it; comparisons simplify only for each element apart.
+                if multiple_of(first.offset) % (width * size) == 0 and any(
+                    all(
+                        self.locate_digits(others | self.digits(axis, start + i))
+                        == (first.offset + i * size, first.valid)
+                        for i in elements
+                    )
+                    for elements in ([Var("element", 0, width - 1)], range(1, width))
+                ):
                     break
             width //= 2
         return max(1, width)
-
-    def is_contiguous(self, axis: str) -> bool:
-        """Whether the fastest dimension of `axis` steps through memory one element at a time."""
-        *_, (name, length) = self.dimensions(axis).items()
-        step = self.locate_digits({name: 1}).offset - self.locate_digits({}).offset
-        return bool(length != 1 and step == self.buffer.dtype.bytes)
 
     def padded(self, dimension: str, multiple: int) -> View:
         if dimension not in self.descriptor.lengths:

@@ -24,14 +24,21 @@ def is_shipped(path: str) -> bool:
 
 
 def load_pipeline(name: str) -> Pipeline:
-    if name.endswith(".py"):
-        path = Path(name).expanduser()
-        if not path.is_file():
-            raise InputError(f"pipeline file {name} does not exist")
-    elif name.lower() in (known := shipped_pipelines()):
-        path = known[name.lower()]
-    else:
+    if not name.endswith(".py"):
+        return _load_shipped(name)
+    if not (path := Path(name).expanduser()).is_file():
+        raise InputError(f"pipeline file {name} does not exist")
+    return _load(path)
+
+
+@functools.cache
+def _load_shipped(name: str) -> Pipeline:
+    if name.lower() not in (known := shipped_pipelines()):
         raise InputError(f"pipeline {name} is unknown, and is no .py file; {suggestion(name.lower(), known)}")
+    return _load(known[name.lower()])
+
+
+def _load(path: Path) -> Pipeline:
     return _run(str(path.resolve()), path.stat().st_mtime_ns)
 
 

@@ -21,6 +21,7 @@ AnyIndex: TypeAlias = Any
 """An `Index`, or a numpy array of integers or truth values."""
 
 INT32_MAX = 2**31 - 1
+_NO_VARIABLES: frozenset[Var] = frozenset()
 
 
 class Scope(IntEnum):
@@ -114,7 +115,8 @@ class Var(Expr):
     def __init__(
         self, name: str, low: int, high: int, multiple: int = 1, scope: Scope = Scope.THREAD, mutable: bool = False
     ) -> None:
-        self.name, self.low, self.high, self.multiple = name, low, high // multiple * multiple, multiple
+        self.name, self.multiple = name, multiple
+        self.low, self.high = -(-low // multiple) * multiple, high // multiple * multiple
         self.scope, self.mutable = scope, mutable
         self._hash = id(self)
         self.variables = frozenset((self,))
@@ -130,10 +132,13 @@ class Sum(Expr):
 
     def __init__(self, terms: dict[Expr, int], constant: int) -> None:
         self.terms, self.constant = terms, constant
-        self.low = constant + sum(c * (atom.low if c > 0 else atom.high) for atom, c in terms.items())
-        self.high = constant + sum(c * (atom.high if c > 0 else atom.low) for atom, c in terms.items())
-        self.multiple = math.gcd(constant, *(c * atom.multiple for atom, c in terms.items()))
-        self.variables = frozenset().union(*(atom.variables for atom in terms))
+        low = high = constant
+        multiple, variables = abs(constant), _NO_VARIABLES
+        for atom, c in terms.items():
+            low += c * (atom.low if c > 0 else atom.high)
+            high += c * (atom.high if c > 0 else atom.low)
+            multiple, variables = math.gcd(multiple, c * atom.multiple), variables | atom.variables
+        self.low, self.high, self.multiple, self.variables = low, high, multiple, variables
         self._hash = hash((frozenset(terms.items()), constant))
 
     __hash__ = Expr.__hash__

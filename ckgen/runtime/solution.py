@@ -64,6 +64,12 @@ class Solution:
 
 
 def gemms_of(problem: Convolution, shapes: str = "static") -> GemmBatch:
+    """The same object for a recent problem, so that what was found out about its views is kept."""
+    return _gemms_of(problem, shapes)
+
+
+@functools.lru_cache(maxsize=16)
+def _gemms_of(problem: Convolution, shapes: str) -> GemmBatch:
     return convolution_gemms(problem, (runtime_geometry if shapes == "runtime" else static_geometry)(problem))
 
 

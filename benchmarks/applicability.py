@@ -1,0 +1,47 @@
+"""Whether every problem gets an applicable instance on every target, and how long choosing takes.
+
+    python -m benchmarks.applicability PROBLEM... [--trace-every N]
+
+Choosing plans a kernel but does not trace it. `--trace-every` also traces some choices, to show that plans hold.
+"""
+
+import argparse
+import sys
+import time
+from collections import Counter
+
+from ckgen.errors import InputError
+from ckgen.inputs import read_problems
+from ckgen.runtime.solution import choose, choose_plan
+from ckgen.targets import TARGETS
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("problems", nargs="+")
+    parser.add_argument("--trace-every", type=int, metavar="N")
+    arguments = parser.parse_args()
+
+    read = read_problems(arguments.problems)
+    failures = list(read.errors)
+    chosen: dict[str, Counter[str]] = {name: Counter() for name in TARGETS}
+    for number, case in enumerate(read.cases):
+        for name, target in TARGETS.items():
+            try:
+                instance = choose_plan(case.problem, target).instance
+                chosen[name][instance.name] += 1
+                traced = arguments.trace_every and number % arguments.trace_every == 0
+                if traced and choose(case.problem, target).instance != instance:
+                    failures.append(f"{case.origin} on {name}: {instance.name} was planned, but cannot be traced")
+            except InputError as error:
+                failures.append(f"{case.origin} on {name}: {error}")
+
+    for name, counts in chosen.items():
+        commonest = ", ".join(f"{instance} {count}" for instance, count in counts.most_common(3))
+        print(f"{name}: {counts.total():,} of {len(read.cases):,} cases; most often {commonest}")
+    print(f"{time.process_time():.1f} s of CPU time, starting and reading included", *failures, sep="\n")
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
