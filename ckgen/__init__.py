@@ -6,5 +6,14 @@ Public are the names here and those in `ckgen.descriptors`, `ckgen.lang` and `ck
 from ckgen.analysis.banks import bank_cycles
 from ckgen.convolutions import conv_backward_data, conv_backward_weight, conv_forward
 from ckgen.errors import CkgenError, InputError
+from ckgen.plans import ConvPlan
 
-__all__ = ["CkgenError", "InputError", "bank_cycles", "conv_backward_data", "conv_backward_weight", "conv_forward"]
+__all__ = [
+    "CkgenError",
+    "ConvPlan",
+    "InputError",
+    "bank_cycles",
+    "conv_backward_data",
+    "conv_backward_weight",
+    "conv_forward",
+]

@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict, Unpack
 
-import numpy as np
-
-from ckgen.dtypes import DType, TensorType, dtype_named
+from ckgen.dtypes import TensorType
 from ckgen.errors import InputError
+from ckgen.operators.convolution.arguments import Padding, PerAxis, dtype_of, integers, window_of
 from ckgen.operators.convolution.problem import Convolution, Direction, Layout, Sizes, Window
 from ckgen.runtime.arrays import Argument, run_on_arrays
 from ckgen.runtime.executable import compile_solution
 from ckgen.runtime.request import Request
 from ckgen.runtime.solution import Solution
 from ckgen.toolchain import Binary
-
-PerAxis = int | Sequence[int]
-Padding = int | Sequence[int | Sequence[int]]
 
 
 class Keywords(TypedDict, total=False):
@@ -51,8 +46,8 @@ def conv_backward_weight(
 ) -> Any:
     """The gradient of the weight, (K, C / groups, filter), in the memory layout of `x`."""
     arguments = {"x": Argument.of("x", x), "y": Argument.of("dy", dy)}
-    window = _window(arguments["x"], stride, padding, dilation)
-    shape = _integers("weight_shape", weight_shape)
+    window = window_of(arguments["x"].type.shape, stride, padding, dilation)
+    shape = integers("weight_shape", weight_shape)
     return _run(Direction.BACKWARD_WEIGHT, arguments, shape, window, groups, target, keywords)
 
 
@@ -70,8 +65,8 @@ def conv_backward_data(
 ) -> Any:
     """The gradient of the input, (N, C, image), in the memory layout of `dy`. It is also the transposed convolution."""
     arguments = {"y": Argument.of("dy", dy), "w": Argument.of("w", w)}
-    window = _window(arguments["y"], stride, padding, dilation)
-    shape = _integers("input_shape", input_shape)
+    window = window_of(arguments["y"].type.shape, stride, padding, dilation)
+    shape = integers("input_shape", input_shape)
     return _run(Direction.BACKWARD_DATA, arguments, shape, window, groups, target, keywords)
 
 
@@ -88,7 +83,7 @@ def conv_forward(
 ) -> Any:
     """The convolution, (N, K, output), in the memory layout of `x`."""
     arguments = {"x": Argument.of("x", x), "w": Argument.of("w", w)}
-    window = _window(arguments["x"], stride, padding, dilation)
+    window = window_of(arguments["x"].type.shape, stride, padding, dilation)
     image, weight = arguments["x"].type.shape, arguments["w"].type.shape
     output = window.output(image[2:], weight[2:])
     return _run(Direction.FORWARD, arguments, (image[0], weight[0], *output), window, groups, target, keywords)
@@ -107,7 +102,7 @@ def _run(
         raise TypeError(f"unexpected keyword {min(unknown)!r}; the others are {', '.join(Keywords.__annotations__)}")
     [result] = set("xwy") - arguments.keys()
     tensors = {name: one.type for name, one in arguments.items()}
-    dtype = _dtype(keywords["out_dtype"]) if keywords.get("out_dtype") is not None else None
+    dtype = dtype_of(keywords["out_dtype"]) if keywords.get("out_dtype") is not None else None
     alpha, beta = float(keywords.get("alpha", 1)), float(keywords.get("beta", 0))
     if (out := keywords.get("out")) is not None:
         arguments[result] = Argument.of("out", out, written=True)
@@ -119,7 +114,7 @@ def _run(
     else:
         order = _layout(list(tensors.values())).order(len(shape))
         tensors[result] = TensorType.packed(dtype or next(iter(tensors.values())).dtype, shape, order[: len(shape)])
-    [groups], tf32 = _integers("groups", [groups]), bool(keywords.get("tf32"))
+    [groups], tf32 = integers("groups", [groups]), bool(keywords.get("tf32"))
     problem = Convolution(direction, tensors["x"], tensors["w"], tensors["y"], window, groups, alpha, beta, tf32)
     request, *others = Request.all_from(target, keywords.get("instance"), keywords.get("options") or {})
     if others:
@@ -147,34 +142,3 @@ def _layout(tensors: list[TensorType]) -> Layout:
     return (
         Layout.CHANNELS_LAST if first.strides[1] == 1 and first.strides[-1] == first.shape[1] else Layout.CHANNELS_FIRST
     )
-
-
-def _window(like: Argument, stride: PerAxis, padding: Padding, dilation: PerAxis) -> Window:
-    rank = len(like.type.shape) - 2
-    if not 1 <= rank <= 3:
-        raise InputError(f"shape {like.type.shape} must be (batch, channels, 1 to 3 spatial lengths)")
-
-    def per_axis(value: Any) -> list[Any]:
-        values = list(value) if _is_list(value) else [value]
-        return values * rank if len(values) == 1 else values
-
-    pairs = [_integers("padding", one if _is_list(one) else [one, one]) for one in per_axis(padding)]
-    if any(len(pair) != 2 for pair in pairs):
-        raise InputError(f"padding {padding} must give each axis one number, or a pair (before, after)")
-    before, after = (tuple(pair[end] for pair in pairs) for end in range(2))
-    return Window(_integers("stride", per_axis(stride)), _integers("dilation", per_axis(dilation)), before, after)
-
-
-def _is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
-
-
-def _integers(name: str, values: Any) -> Sizes:
-    try:
-        return tuple(map(operator.index, values))
-    except TypeError:
-        raise InputError(f"{name} must be made of whole numbers, not {values!r}") from None
-
-
-def _dtype(value: Any) -> DType:
-    return dtype_named(np.dtype(value).name if isinstance(value, type) else str(value).removeprefix("torch."))

@@ -6,10 +6,11 @@ import ctypes
 import functools
 import re
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +23,7 @@ from ckgen.toolchain.binary import Binary
 _OUT_OF_MEMORY = 2
 _KERNEL_FAULTS = {700, 702, 710, *range(714, 720)}
 """Illegal address, timeout, assertion, and the traps. They poison the context, so any later call reports them."""
-_TENSOR_MAP_BYTES = 128
+_TENSOR_MAP_BYTES = _TENSOR_MAP_ALIGNMENT = 128
 _TENSOR_MAP_TYPES = {"fp16": "FLOAT16", "bf16": "BFLOAT16", "fp32": "FLOAT32"}
 _SWIZZLES = {0: "NONE", 32: "32B", 64: "64B", 128: "128B"}
 _PREPARED_LAUNCHES = 256
@@ -51,8 +52,12 @@ def _driver() -> Any:
 def _checked(function: str, *arguments: object) -> Any:
     """Calls the driver, and returns what follows the status: a value, or a list if there is not exactly one."""
     status, *results = getattr(_driver(), function)(*arguments)
-    if not int(status):
-        return results[0] if len(results) == 1 else results
+    if int(status):
+        _fail(function, status)
+    return results[0] if len(results) == 1 else results
+
+
+def _fail(function: str, status: Any) -> NoReturn:
     if int(status) in _KERNEL_FAULTS:
         raise KernelFault(
             f"a kernel stopped with {status.name}, and this process cannot use the GPU again; "
@@ -92,11 +97,11 @@ class CudaDevice:
         self.cache_bytes = _attribute(handle, "L2_CACHE_SIZE")
         self.lds_bytes = _attribute(handle, "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self._driver_version = _checked("cuDriverGetVersion")
-        self._context = _checked("cuDevicePrimaryCtxRetain", handle)
+        self.context = _checked("cuDevicePrimaryCtxRetain", handle)
 
     def call(self, function: str, *arguments: object) -> Any:
         """A checked driver call in this GPU's context, from any thread. The caller's context is put back."""
-        _checked("cuCtxPushCurrent", self._context)
+        _checked("cuCtxPushCurrent", self.context)
         try:
             return _checked(function, *arguments)
         finally:
@@ -138,6 +143,9 @@ class CudaDevice:
             self.call("cuCtxSynchronize")
         else:
             self.call("cuStreamSynchronize", stream)
+
+    def is_capturing(self, stream: int) -> bool:
+        return bool(int(self.call("cuStreamIsCapturing", stream)))
 
     def time(self, work: Callable[[int], None]) -> float:
         with ExitStack() as cleanup:
@@ -240,6 +248,10 @@ class CudaModule:
             shape = f"grid {call.grid}, {call.threads} threads and {call.dynamic_lds_bytes} bytes of dynamic LDS"
             raise DeviceError(f"{error} for {call.kernel} with {shape}") from None
 
+    def bind(self, calls: Sequence[tuple[KernelCall, Mapping[int, int]]]) -> BoundLaunches:
+        """With each call comes, for the arguments that hold an address, where `BoundLaunches` finds the new one."""
+        return BoundLaunches(self._device, [(call, self._prepare(call, 0), places) for call, places in calls])
+
     def unload(self) -> None:
         """Frees the code, once the launches so far have ended."""
         self._device.synchronize()
@@ -271,7 +283,7 @@ class CudaModule:
             overlap.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
             overlap.value.programmaticStreamSerializationAllowed = 1
             config.attrs, config.numAttrs = [overlap], 1
-        values = [ctypes.create_string_buffer(argument, len(argument)) for argument in arguments]
+        values = list(map(_aligned, arguments))
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         return _PreparedLaunch(config, kernel.handle, pointers, values)
 
@@ -287,6 +299,66 @@ class CudaModule:
             limit = _driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             device.call("cuFuncSetAttribute", kernel.handle, limit, needed)
             kernel.dynamic_lds_limit = needed
+
+
+class BoundLaunches:
+    """Launches that are prepared once and then get only new addresses and streams. Safe in threads.
+
+    The driver copies a kernel's arguments as it launches or captures it, so they can be overwritten straight after.
+    This is a plan's hot path: it calls the bindings directly, and only for what has changed.
+    """
+
+    def __init__(
+        self, device: CudaDevice, launches: Sequence[tuple[KernelCall, _PreparedLaunch, Mapping[int, int]]]
+    ) -> None:
+        self._driver, self._context, self._lock = _driver(), device.context, threading.Lock()
+        self._launches = [(one.config, one.function, ctypes.addressof(one.pointers)) for _, one, _ in launches]
+        self._keeps_alive = launches
+        self._pointers: list[tuple[int, ctypes.c_uint64]] = []
+        self._maps: list[tuple[int, Any]] = []
+        for call, launch, places in launches:
+            for argument, place in places.items():
+                value = launch.values[argument]
+                if isinstance(call.arguments[argument], TensorMap):
+                    self._maps.append((place, self._driver.CUtensorMap(_ptr=ctypes.addressof(value))))
+                else:
+                    self._pointers.append((place, ctypes.c_uint64.from_buffer(value)))
+        self._addresses: Sequence[int] | None = None
+        self._stream = 0
+
+    def __call__(self, addresses: tuple[int, ...], stream: int) -> None:
+        driver = self._driver
+        with self._lock:
+            is_foreign = int(driver.cuCtxGetCurrent()[1] or 0) != int(self._context)
+            if is_foreign:
+                _checked("cuCtxPushCurrent", self._context)
+            try:
+                if addresses != self._addresses:
+                    self._addresses = None
+                    for place, pointer in self._pointers:
+                        pointer.value = addresses[place]
+                    for place, tensor_map in self._maps:
+                        if status := driver.cuTensorMapReplaceAddress(tensor_map, addresses[place])[0]:
+                            _fail("cuTensorMapReplaceAddress", status)
+                    self._addresses = addresses
+                if stream != self._stream:
+                    for config, _, _ in self._launches:
+                        config.hStream = driver.CUstream(stream)
+                    self._stream = stream
+                for config, function, arguments in self._launches:
+                    if status := driver.cuLaunchKernelEx(config, function, arguments, 0)[0]:
+                        _fail("cuLaunchKernelEx", status)
+            finally:
+                if is_foreign:
+                    _checked("cuCtxPopCurrent")
+
+
+def _aligned(data: bytes) -> ctypes.Array[ctypes.c_char]:
+    """A copy that lies where the driver accepts a tensor map."""
+    block = ctypes.create_string_buffer(len(data) + _TENSOR_MAP_ALIGNMENT)
+    value = (ctypes.c_char * len(data)).from_buffer(block, -ctypes.addressof(block) % _TENSOR_MAP_ALIGNMENT)
+    value.raw = data
+    return value
 
 
 def parameter_bytes(ptx: str) -> dict[str, list[int]]:

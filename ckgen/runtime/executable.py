@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ class Executable:
         # A device that cannot run machine code interprets the program instead.
         load_program = getattr(device, "load_program", None)
         self.module = load_program(solution.program) if load_program else device.load(binary)
+        self._bound: Callable[[tuple[int, ...], int], None] | None = None
 
     def calls(self, addresses: Mapping[str, int], workspace: int) -> list[KernelCall]:
         """`addresses` has one for each of the problem's tensors."""
@@ -48,6 +49,23 @@ class Executable:
     def launch(self, addresses: Mapping[str, int], workspace: int, stream: int = 0) -> None:
         for call in self.calls(addresses, workspace):
             self.module.launch(call, stream)
+
+    def launch_again(self, addresses: tuple[int, int, int, int], stream: int) -> None:
+        """`launch` for the addresses of x, w, y and the workspace, with the least work on the host."""
+        if self._bound is None:
+            tensors, workspace = dict(zip("xwy", addresses, strict=False)), addresses[-1]
+            if not hasattr(self.module, "bind"):
+                self.launch(tensors, workspace, stream)
+                return
+            self._bound = self.module.bind([(call, self._places(call)) for call in self.calls(tensors, workspace)])
+        self._bound(addresses, stream)
+
+    def _places(self, call: KernelCall) -> dict[int, int]:
+        """For each argument that holds an address, which of `launch_again`'s."""
+        names = [*map(buffer_names(self.solution.problem).get, "xwy"), WORKSPACE]
+        kernel = next(one for one in self.solution.program.kernels if one.name == call.kernel)
+        buffers = (one.buffer if isinstance(one, TensorMapParameter) else one for one in kernel.parameters)
+        return {number: names.index(one.name) for number, one in enumerate(buffers) if isinstance(one, Buffer)}
 
     def _argument(self, parameter: Parameter, buffers: Mapping[str, int]) -> Any:
         if isinstance(parameter, Buffer):

@@ -12,6 +12,7 @@ from ckgen.config.options import as_text, with_options
 from ckgen.devices import default_target
 from ckgen.generator.pipeline_files import load_pipeline
 from ckgen.operators.convolution.problem import Convolution
+from ckgen.runtime.records import recorded_solution
 from ckgen.runtime.solution import Solution, choose, solve
 from ckgen.targets import Target, target_named
 
@@ -43,6 +44,8 @@ class Request:
 
     def solve(self, problem: Convolution) -> Solution:
         if self.instance is None:
+            if not self.options and (recorded := recorded_solution(problem, self.target)):
+                return recorded
             return choose(problem, self.target, dict(self.options))
         return solve(problem, self.target, with_options(self.instance, dict(self.options)))
 

@@ -1,0 +1,1 @@
+"""Searching for a problem's best solution. See docs/tuning.md."""

@@ -1,0 +1,140 @@
+"""Which instances are worth trying for a problem."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ckgen.blocks.tma_plan import padded_to_boxes
+from ckgen.config.instance import Instance
+from ckgen.config.instance_files import shipped_instances
+from ckgen.config.options import OPTION_TYPES, option_named, options_of, with_options
+from ckgen.errors import InputError, NotApplicableError
+from ckgen.generator.pipeline_files import load_pipeline
+from ckgen.generator.tracing import plan_for
+from ckgen.operators.convolution.problem import Convolution, Direction
+from ckgen.runtime.ranking import modelled_cost
+from ckgen.runtime.request import Request
+from ckgen.runtime.solution import Solution, default_instances, gemms_of, solve
+from ckgen.targets import Target
+
+HOPELESS_COST = 3.0
+"""An instance is pruned if the model puts it at more than so many times the cheapest."""
+_REASONS_SHOWN = 4
+
+
+@dataclass(frozen=True)
+class Space:
+    """What a search may choose from."""
+
+    requests: tuple[Request, ...]
+    """One for the shipped instances, or one for each instance that was named."""
+    deterministic: bool = True
+    workspace_limit: int | None = None
+
+    @property
+    def target(self) -> Target:
+        return self.requests[0].target
+
+    @property
+    def is_default(self) -> bool:
+        return self.requests[0].instance is None and not self.requests[0].options
+
+    def instances(self, problem: Convolution, most: int | None = None) -> Iterator[Instance]:
+        """The default choice, then the variants of the `most` likeliest instances. Some may not apply."""
+        options = dict(self.requests[0].options)
+        if self.requests[0].instance is not None:
+            yield from [with_options(one.instance, options) for one in self.requests if one.instance][:most]
+            return
+        ranked = default_instances(problem, self.target, options)
+        if self._is_planned(problem, first := next(ranked)):
+            yield first
+        given = set(map(option_named, options))
+        for instance in self._pruned(problem, first, list(ranked))[:most]:
+            for changes in _variants(problem, instance, self.deterministic):
+                if not given & changes.keys():
+                    yield with_options(instance, changes)
+
+    def solve(self, problem: Convolution, instance: Instance) -> Solution:
+        """Raises `InputError` with the reason. Unless `split_k` is set, K is split less to meet the workspace limit."""
+        if self.deterministic and not is_deterministic(instance):
+            raise NotApplicableError("reduction = atomic adds in no fixed order; turn deterministic off")
+        solution, limit = solve(problem, self.target, instance), self.workspace_limit
+        if limit is None or solution.workspace_bytes <= limit:
+            return solution
+        if instance.split_k is None and (splits := solution.value(solution.plan.tile_map.counts["split"])) > 1:
+            fitting = limit * splits // solution.workspace_bytes if is_deterministic(instance) else 1
+            return self.solve(problem, replace(instance, split_k=max(1, fitting)))
+        raise NotApplicableError(
+            f"it needs {solution.workspace_bytes:,} bytes of workspace, above the limit of {limit:,}; "
+            "raise the limit, or lower split_k"
+        )
+
+    def _pruned(self, problem: Convolution, first: Instance, others: list[Instance]) -> list[Instance]:
+        """Threads never beat TMA where it applies. If nothing applies, all are kept, so that each gives its reason."""
+        shipped = dict.fromkeys([first, *others])
+        # A tuned choice is a variant of an instance that follows it under the same name.
+        instances = list({one.name: one for one in shipped}.values())
+        planned = [one for one in instances if uses_tma(one) and self._is_planned(problem, one)]
+        planned = planned or [one for one in instances if not uses_tma(one) and self._is_planned(problem, one)]
+        costs = [cost_of(problem, one, self.target) for one in planned]
+        kept = [one for one, cost in zip(planned, costs, strict=True) if cost <= HOPELESS_COST * min(costs)]
+        return kept or instances
+
+    def _is_planned(self, problem: Convolution, instance: Instance) -> bool:
+        try:
+            plan_for(gemms_of(problem, instance.shapes), instance, self.target)
+        except InputError:
+            return False
+        return True
+
+
+def no_solution(problem: Convolution, reasons: Sequence[tuple[str, str]]) -> NotApplicableError:
+    """`reasons` pairs each instance's name with why it was refused."""
+    names: dict[str, dict[str, None]] = {}
+    for name, reason in reasons:
+        names.setdefault(reason, {})[name] = None
+    lines = [f"  {', '.join(refused)}: {reason}" for reason, refused in names.items()]
+    more = [f"  and {len(lines) - _REASONS_SHOWN} more reasons"] * (len(lines) > _REASONS_SHOWN)
+    title = f"no solution applies to {problem.direction} of {problem.name}:"
+    return NotApplicableError("\n".join([title, *lines[:_REASONS_SHOWN], *more]))
+
+
+def is_deterministic(instance: Instance) -> bool:
+    return options_of(instance).get("reduction") != "atomic"
+
+
+def uses_tma(instance: Instance) -> bool:
+    return load_pipeline(instance.pipeline).copies == "tma"
+
+
+def cost_of(problem: Convolution, instance: Instance, target: Target) -> float:
+    gemms = gemms_of(problem)
+    return modelled_cost(padded_to_boxes(gemms) if uses_tma(instance) else gemms, instance, target, uses_tma(instance))
+
+
+def as_shipped(instance: Instance) -> tuple[str, dict[str, Any]]:
+    """The name of a shipped instance, and the options that turn it into this one."""
+    wanted = options_of(instance)
+    shipped = {name: options_of(entry.instance) for name, entry in shipped_instances().items()}
+    changes = {
+        name: {key: value for key, value in wanted.items() if options.get(key) != value}
+        for name, options in shipped.items()
+        if options.keys() <= wanted.keys()
+    }
+    name = instance.name if instance.name in changes else min(changes, key=lambda name: len(changes[name]))
+    return name, changes[name]
+
+
+def _variants(problem: Convolution, instance: Instance, deterministic: bool) -> list[dict[str, Any]]:
+    variants: list[dict[str, Any]] = [{}]
+    if problem.direction is Direction.BACKWARD_WEIGHT:
+        variants += [{"c.shuffle": False}] if uses_tma(instance) else [{"occupancy": 3}, {"occupancy": 4}]
+        if not deterministic and "reduction" in OPTION_TYPES:
+            variants.append({"reduction": "atomic"})
+    elif uses_tma(instance):
+        if problem.direction is Direction.BACKWARD_DATA and max(problem.window.stride) > 1:
+            variants.append({"tile_order": ("split", "batch", "m", "n")})
+        variants.append({"persistent": False})
+    return variants
