@@ -79,6 +79,8 @@ class IndexPrinter:
         text, types = "", set()
         for atom, coefficient in sorted(value.terms.items(), key=lambda term: term[1] < 0):
             code = self.exact(atom).cast("i64") if wide else self._code(atom)
+            if code.type == "i64" and not wide:  # it would widen the terms before it, which may have wrapped
+                code = code.cast(self.type_of(atom))
             types.add(code.type)
             term = code.within(_PRODUCT) + (f" * {self._code(abs(coefficient)).text}" if abs(coefficient) > 1 else "")
             text += (" - " if coefficient < 0 else " + ") + term

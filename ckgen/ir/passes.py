@@ -6,13 +6,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from ckgen.ir.expr import INT32_MAX, Expr, Index, Op, Scope, Sum, Var, combine, scope_of, variables_of
-from ckgen.ir.functions import divisor_multiplier, divisor_shift, quotient, remainder, rewrite
+from ckgen.ir.functions import divisor_multiplier, divisor_shift, rewrite
 from ckgen.ir.memory import Buffer, TensorMapParameter
 from ckgen.ir.program import IntParameter, Parameter
 from ckgen.ir.statements import Assign, For, If, Let, Statement, leaves, map_indices, walk
 from ckgen.ir.values import FloatParameter
 
 Body = tuple[Statement, ...]
+_JOINING_WORDS = {"mul": "_by_", "div": "_over_", "mod": "_mod_", "max": "_or_"}
 
 
 def finish(body: Body, unique: Callable[[str], str], names: Mapping[Expr, str]) -> tuple[Body, tuple[Parameter, ...]]:
@@ -27,6 +28,8 @@ def finish(body: Body, unique: Callable[[str], str], names: Mapping[Expr, str]) 
     ]
     if any(variable.scope is Scope.HOST for leaf in operands for variable in variables_of(leaf)):
         host = _HostValues(unique, names)
+        for statement in walk(body):
+            host.name_values_of(statement)
         body = map_indices(body, host.lower)
         parameters += host.parameters.values()
     return body, tuple(parameters)
@@ -71,6 +74,18 @@ class _HostValues:
     def __init__(self, unique: Callable[[str], str], names: Mapping[Expr, str]) -> None:
         self.unique, self.names = unique, names
         self.parameters: dict[Expr, IntParameter] = {}
+        self._user = ""
+
+    def name_values_of(self, statement: Statement) -> None:
+        """A value that has no name of its own is named after what first uses it."""
+        operands = list(leaves(statement))
+        if isinstance(statement, Let | Assign | For):
+            self._user = statement.variable.name + "_loop" * isinstance(statement, For)
+        else:
+            self._user = next((f"{one.name}_access" for one in operands if isinstance(one, Buffer)), "condition")
+        for operand in operands:
+            if isinstance(operand, Expr):
+                self.lower(operand)
 
     def lower(self, value: Index) -> Index:
         return rewrite(value, self._replace)
@@ -84,10 +99,8 @@ class _HostValues:
     def _replace(self, value: Expr) -> Index | None:
         if scope_of(value) is Scope.HOST:
             if isinstance(value, Op) and value.name in ("less", "and", "equal", "inside"):
-                return self._argument("holds", value) > 0
-            return self._argument(
-                value.name if isinstance(value, Var) else self.names.get(value) or _name_for(value), value
-            )
+                return self._argument(f"{self._user}_flag", value) > 0
+            return self._argument(self._name_of(value) or f"{self._user}_term", value)
         if isinstance(value, Sum):
             fixed = combine((atom, c) for atom, c in value.terms.items() if scope_of(atom) is Scope.HOST)
             if isinstance(fixed, Sum) and len(fixed.terms) > 1:
@@ -109,12 +122,19 @@ class _HostValues:
             multiplier = self._argument(f"{name}_multiplier", divisor_multiplier(divisor))
             shift = self._argument(f"{name}_shift", divisor_shift(divisor))
             numbers = (multiplier, shift) if value.name == "div" else (self.lower(divisor), multiplier, shift)
-            result: Index = (quotient if value.name == "div" else remainder)(dividend, *numbers)
-            return result
+            # The range must stay as narrow as it was, or what is built on it would be refused or simplified less.
+            name = "quotient" if value.name == "div" else "remainder"
+            return Op(name, (dividend, *numbers), value.low, min(value.high, INT32_MAX), value.multiple)
         return None
 
-
-def _name_for(value: Expr) -> str:
-    if isinstance(value, Op) and value.name == "mul" and all(isinstance(factor, Var) for factor in value.args):
-        return "_by_".join(map(str, value.args))
-    return "derived"
+    def _name_of(self, value: Index) -> str | None:
+        if not isinstance(value, Expr) or isinstance(value, Var):
+            return str(value).replace("-", "minus_")
+        if value in self.names:
+            return self.names[value]
+        if isinstance(value, Op) and value.name in _JOINING_WORDS:
+            parts = [name for part in value.args if (name := self._name_of(part))]
+            name = _JOINING_WORDS[value.name].join(parts)
+            if len(parts) == len(value.args) and name.isidentifier():
+                return name
+        return None
