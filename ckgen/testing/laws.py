@@ -98,8 +98,14 @@ def check_symbolic_agrees(descriptor: Descriptor) -> None:
     symbols = {name: Var(name, 0, length - 1) for name, length in table.lengths.items()}
     bindings: dict[Expr, AnyIndex] = {symbols[name]: table.index[name] for name in symbols}
     for symbolic, numeric in zip(descriptor.locate(symbols), (table.offset, table.valid), strict=True):
-        found, (low, high), multiple = table.spread(evaluate(symbolic, bindings)), bounds(symbolic), multiple_of(symbolic)
-        table.require(found == numeric, f"{symbolic} is {{found}}, but numpy gives {{right}}", found=found, right=numeric)
+        found, (low, high), multiple = (
+            table.spread(evaluate(symbolic, bindings)),
+            bounds(symbolic),
+            multiple_of(symbolic),
+        )
+        table.require(
+            found == numeric, f"{symbolic} is {{found}}, but numpy gives {{right}}", found=found, right=numeric
+        )
         claimed = (found >= low) & (found <= high) & (found % (multiple or 1) == 0)
         table.require(claimed, f"{symbolic} is {{found}}, no multiple of {multiple} in {low}..{high}", found=found)
 

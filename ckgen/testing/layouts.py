@@ -10,7 +10,19 @@ from typing import get_args
 
 from hypothesis import strategies as st
 
-from ckgen.descriptors import Descriptor, Embed, Freeze, LdsLayout, Merge, Pad, PassThrough, Slice, Transform, Unmerge, Xor
+from ckgen.descriptors import (
+    Descriptor,
+    Embed,
+    Freeze,
+    LdsLayout,
+    Merge,
+    Pad,
+    PassThrough,
+    Slice,
+    Transform,
+    Unmerge,
+    Xor,
+)
 from ckgen.descriptors.lds import Swizzle
 from ckgen.errors import InputError
 from ckgen.ir.expr import bounds
@@ -45,7 +57,11 @@ def transforms(draw: st.DrawFn, lengths: Mapping[str, int]) -> Transform:
             stride = draw(st.integers(-3, 3))
             room = first if stride < 0 else length - 1 - last
             steps = draw(st.integers(0, min(4, room // abs(stride) if stride else 2)))
-            into[upper], first, last = (steps + 1, stride), first + min(0, steps * stride), last + max(0, steps * stride)
+            into[upper], first, last = (
+                (steps + 1, stride),
+                first + min(0, steps * stride),
+                last + max(0, steps * stride),
+            )
         return Embed(name, into, start)
     if kind is Slice:
         return Slice(name, start, length - start - draw(st.integers(0, length - start - 1)))

@@ -82,7 +82,8 @@ class Lds:
             )
 
     def load(self, group: Array, addresses: Array, size: int) -> Array:
-        return cells(self._data, size).take((addresses + (group * self._pitch)[:, None]) // size)
+        found: Array = cells(self._data, size).take((addresses + (group * self._pitch)[:, None]) // size)
+        return found
 
     def store(self, group: Array, addresses: Array, size: int, data: Array) -> None:
         places = (addresses + (group * self._pitch)[:, None]) // size

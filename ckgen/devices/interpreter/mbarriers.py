@@ -43,7 +43,8 @@ class Mbarriers:
         return which
 
     def agent(self, which: Array) -> Array:
-        return self._clocks.first_mbarrier + which % len(self._addresses)
+        agents: Array = self._clocks.first_mbarrier + which % len(self._addresses)
+        return agents
 
     def initialise(self, lanes: Lanes, which: Array, arrivals: Array) -> None:
         if (wrong := (arrivals < 1) | (arrivals > _MOST)).any():

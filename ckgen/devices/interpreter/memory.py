@@ -73,7 +73,8 @@ class Span:
         if (places & (size - 1)).any():
             [lane] = first(valid & ((offsets + self.start) % size != 0))
             raise Misstep(f"misaligned access: {size} bytes at offset {offsets[lane]} of {self.name}", lane)
-        return places // size
+        numbers: Array = places // size
+        return numbers
 
     def load(self, offsets: Array, size: int, valid: Array) -> Array:
         found: Array = global_cells(self.data, size).take(self.locate(offsets, size, valid))

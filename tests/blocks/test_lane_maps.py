@@ -1,0 +1,50 @@
+"""The targets' lane maps against the vendors' formulas."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from ckgen.devices.interpreter.matrix import mma_sync
+from ckgen.targets import TARGETS
+
+INSTRUCTIONS = list(
+    {one.name: (one, target.is_amd) for target in TARGETS.values() for one in target.instructions}.values()
+)
+
+
+def mfma(size, first, second):
+    """By AMD's formulas. For lane l and element e, A's row and B's column are l % M, and k = (K M / 64)(l / M) + e.
+    D's column is l % M, and its row is (e / 4)(256 / M) + 4 (l / M) + e % 4."""
+    lane, per_lane = np.arange(64)[:, None], first.shape[1]
+    a, b = np.zeros((2, size, per_lane * 64 // size))
+    place = lane % size, per_lane * (lane // size) + np.arange(per_lane)
+    a[place], b[place] = first, second
+    e = np.arange(size * size // 64)
+    return (a @ b.T)[e // 4 * (256 // size) + 4 * (lane // size) + e % 4, lane % size]
+
+
+def multiplies(one, is_amd):
+    """Whether operands dealt out by the target's maps give the product that its result map expects."""
+    random, lane = np.random.default_rng(0), np.arange(one.lane_rows * one.lane_groups)[:, None]
+    a, b = random.integers(-9, 9, (one.m, one.k)), random.integers(-9, 9, (one.n, one.k))
+
+    def fragment(matrix, pairs):
+        block, k = np.array(pairs).T
+        return matrix[one.row(lane) + block * one.lane_rows, one.group(lane) * one.k_per_lane + k]
+
+    left, right = fragment(a, one.a), fragment(b, one.b)
+    if is_amd:
+        found = mfma(one.m, right, left)  # as the emitted wrapper does
+    else:
+        found = mma_sync(left.astype(one.dtype.numpy), right.astype(one.dtype.numpy), one.tf32)
+    rows, columns = np.array(one.result).T
+    return (found == (a @ b.T)[one.row(lane) + rows, one.group(lane) * one.run + columns]).all()
+
+
+@pytest.mark.parametrize(("one", "is_amd"), INSTRUCTIONS, ids=str)
+def test_lane_maps_agree_with_the_hardwares(one, is_amd):
+    assert multiplies(one, is_amd)
+    assert not multiplies(replace(one, result=one.result[::-1]), is_amd)
+    assert not multiplies(replace(one, rows_first=not one.rows_first), is_amd)
+    assert len(one.a) == 1 or not multiplies(replace(one, a=one.a[::-1]), is_amd)
