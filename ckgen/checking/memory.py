@@ -37,9 +37,12 @@ def machine_bytes() -> float:
 
 
 def require_memory(problem: Contraction, workspace_bytes: int = 0) -> None:
-    needed, there = bytes_needed(problem) + workspace_bytes, machine_bytes()
-    if needed > there:
+    require_bytes(bytes_needed(problem) + workspace_bytes, "checking this problem", "a smaller batch (--batch)")
+
+
+def require_bytes(needed: int, purpose: str, way_out: str) -> None:
+    if needed > (there := machine_bytes()):
         raise InputError(
-            f"checking this problem needs about {needed / 2**30:,.1f} GiB of memory and this machine has "
-            f"{there / 2**30:,.1f} GiB; use a smaller batch (--batch) or a machine with more memory"
+            f"{purpose} needs about {needed / 2**30:,.1f} GiB of memory and this machine has "
+            f"{there / 2**30:,.1f} GiB; use {way_out} or a machine with more memory"
         )

@@ -16,17 +16,16 @@ from ckgen.cli.options import Jobs, Json, Work, takes_work
 from ckgen.cli.report import about, complain, describe, with_progress
 from ckgen.config.instance import Instance
 from ckgen.config.options import as_text, with_options
-from ckgen.devices import open_device
 from ckgen.devices.base import OutOfMemoryError
 from ckgen.errors import InputError
 from ckgen.inputs import Case
 from ckgen.runtime import check as checks
-from ckgen.runtime.effort import require_time, runs_on_model
+from ckgen.runtime.effort import device_for, require_time, runs_on_model
 from ckgen.runtime.executable import Executable, compile_solution
 from ckgen.runtime.host_run import HostRunner
 from ckgen.runtime.parallel import cores, in_order
 from ckgen.runtime.request import Request
-from ckgen.runtime.sampling import SHORTENING_OPTIONS, with_short_workgroups
+from ckgen.runtime.sampling import SHORTENING_OPTIONS, length_options, with_short_workgroups
 
 _MOST_PROCESSES = 16
 
@@ -70,10 +69,10 @@ def check_case(pair: tuple[Case, Request], sampled: bool | None = None) -> dict[
         if is_sampled := checks.needs_sampling(solution) if sampled is None else sampled:
             solution = with_short_workgroups(asked, _fixed_options(request))
         else:
-            require_memory(case.problem, solution.workspace_bytes)
             require_time(solution, "leave --full out to check sampled tiles, or use a smaller batch (--batch)")
+            require_memory(case.problem, solution.workspace_bytes * runs_on_model(request.target.name))
         binary = compile_solution(solution, request.compiler)
-        executable = Executable(solution, binary, open_device(request.target.name))
+        executable = Executable(solution, binary, device_for(solution))
         if is_sampled:
             outcome = checks.check_sampled(executable)
         else:
@@ -82,10 +81,9 @@ def check_case(pair: tuple[Case, Request], sampled: bool | None = None) -> dict[
     except (InputError, OutOfMemoryError) as error:
         return about(case, error)
     report = describe(case, solution) | {"device": executable.device.name, **vars(outcome), "sampled": is_sampled}
+    default, checked = length_options(asked), length_options(solution)
     report["changed_options"] = {
-        key: getattr(solution.instance, key) or False
-        for key in SHORTENING_OPTIONS
-        if getattr(solution.instance, key) != getattr(asked.instance, key)
+        key: {"default": default[key], "checked": checked[key]} for key in default if default[key] != checked[key]
     }
     report["source"] = binary.source_path and str(binary.source_path)
     forced = [] if sampled is None else ["--sampled" if sampled else "--full"]
@@ -106,8 +104,11 @@ def as_lines(report: dict[str, Any]) -> str:
         report["message"],
     ]
     if changed := report["changed_options"]:
-        settings = " ".join(f"{key}={as_text(value)}" for key, value in changed.items())
-        lines.append(f"checked with {settings}: one workgroup of the default kernel is too long to run here")
+        default, checked = (
+            " ".join(f"--set {key}={as_text(values[which])}" for key, values in changed.items())
+            for which in ("default", "checked")
+        )
+        lines.append(f"checked with {checked}, as one workgroup is too long to run here; to wait, add {default}")
     lines += [f"source: {report['source']}"] if report["source"] else []
     lines += [] if report["passed"] else [f"rerun: {report['rerun']}"]
     return "\n     ".join(lines)

@@ -65,6 +65,10 @@ def plan_kernel(gemms: GemmBatch, instance: Instance, target: Target, copies: Co
     else:
         staging = plan_thread_staging(sample, instance, target, instruction, threads)
     workgroups = minimum(tile_map.tiles, places) if instance.persistent else tile_map.tiles
+    if target.is_amd and (grid_threads := bounds(workgroups)[0] * threads) >= 2**32:
+        raise NotApplicableError(
+            f"the grid has {grid_threads} threads, above the limit of 2**32; use a larger tile or a smaller batch"
+        )
     return KernelPlan(target, instance, gemms, staging, epilogue, tile_map, partials, workgroups, gemm_waves, threads)
 
 

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ckgen.devices import dlpack, open_device, open_gpu
+from ckgen.checking.memory import require_bytes
+from ckgen.devices import dlpack, open_gpu
+from ckgen.devices.base import Model
 from ckgen.dtypes import TensorType, dtype_named
 from ckgen.errors import InputError
-from ckgen.runtime.effort import require_time
+from ckgen.runtime.effort import device_for, require_time
 from ckgen.runtime.executable import Executable
 from ckgen.runtime.host_run import Bytes, HostRunner, allocated
 from ckgen.runtime.solution import Solution
@@ -74,8 +76,11 @@ def run_on_arrays(solution: Solution, binary: Binary, arguments: Mapping[str, Ar
 
 def _run_on_host_arrays(solution: Solution, binary: Binary, arguments: Mapping[str, Argument]) -> Any:
     require_time(solution, "pass smaller arrays, or let `ckgen check` run sampled tiles of this size")
-    problem, device = solution.problem, open_device(binary.target)
+    problem, device = solution.problem, device_for(solution)
     tensor = problem.tensors[problem.result]
+    # The result is held before and after the run, and a model keeps its own copy of everything on the host too.
+    copies = sum(one.span_bytes for one in problem.tensors.values()) + solution.workspace_bytes
+    require_bytes(2 * tensor.span_bytes + isinstance(device, Model) * copies, "this convolution", "smaller arrays")
     buffers = {problem.result: np.empty(tensor.span_bytes, np.uint8)}
     buffers |= {name: one.span() for name, one in arguments.items()}
     with HostRunner(device) as runner:

@@ -16,7 +16,7 @@ from ckgen.runtime.placement import Placement
 from ckgen.runtime.sampled_check import check_tiles
 from ckgen.runtime.solution import Solution
 
-FULL_SECONDS = 1.0
+FULL_SECONDS = 2.0
 FULL_BYTES = 1 << 29
 """Without the GPU, a problem is sampled if one run takes more modelled seconds, or its check more memory."""
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 
 from ckgen.blocks.plan import ThreadStaging
-from ckgen.devices import present_gpus
+from ckgen.devices import open_device, present_gpus
+from ckgen.devices.base import Device
+from ckgen.devices.emulator import Emulator
 from ckgen.errors import InputError
 from ckgen.ir.expr import bounds
 from ckgen.ir.functions import ceil_div
@@ -16,8 +18,8 @@ LONGEST_RUN = 600
 """Modelled seconds above which a run without a GPU is refused."""
 
 # Waves run in lock step, so an instruction has one price for the whole batch and a small one for each wave.
-_INSTRUCTION = 12e-6
-_WAVE_INSTRUCTION = 0.35e-6
+_INSTRUCTION = 24e-6
+_WAVE_INSTRUCTION = 0.3e-6
 _BATCH_WAVES = 256
 _MULTIPLY_ADD = 0.06e-9
 _TMA_STEP_INSTRUCTIONS = 200
@@ -27,6 +29,14 @@ _INSTRUCTIONS_OF_A_RESULT = 10
 
 def runs_on_model(target: str) -> bool:
     return all(gpu.target != target for gpu in present_gpus())
+
+
+def device_for(solution: Solution) -> Device:
+    """The target's GPU, or a model that does not take a very long workgroup for an endless one."""
+    device = open_device(solution.program.target.name)
+    if isinstance(device, Emulator):
+        device.instruction_limit = max(device.instruction_limit, int(10 * modelled_seconds(solution, 1) / _INSTRUCTION))
+    return device
 
 
 def steps_of_a_tile(solution: Solution) -> int:

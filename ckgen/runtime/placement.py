@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from ckgen.blocks.tma_plan import padded_to_boxes
 from ckgen.checking.arrays import Array
 from ckgen.descriptors.views import GemmBatch, View
 from ckgen.errors import KernelFault
-from ckgen.ir.expr import Expr, variables_of
+from ckgen.ir.expr import AnyIndex, Expr, variables_of
 from ckgen.ir.functions import ceil_div, evaluate
 from ckgen.operators.convolution.point_reference import term_shape
 from ckgen.runtime.solution import Solution, gemms_of
@@ -49,28 +50,17 @@ class Placement:
         partials = solution.plan.partials
         self.partials = Partials.of(self.gemms, self.counts["split"], partials.atomic) if partials else None
         self._gemm = functools.cache(self.gemms.at)
+        self._symbols = self.gemms.any().c.symbols("m") | self.gemms.any().c.symbols("n")
 
     def position(self, coordinate: tuple[int, ...]) -> tuple[int, int, int]:
         """The batch, M and N of the result's element at `coordinate`."""
-        view, batches = self.gemms.any().c, np.arange(self.counts["batch"])
-
-        def index_in_each(digits: dict[str, Array]) -> tuple[Array, Array]:
-            index, valid = view.descriptor.tensor_index(dict.fromkeys(view.descriptor.lengths, 0) | symbols)
-            values = [*(index[name] for name in view.descriptor.tensor_lengths), valid]
-            bindings: dict[Expr, Array] = {symbol: batches for value in values for symbol in variables_of(value)}
-            bindings |= {symbol: digits.get(name, 0 * batches) for name, symbol in symbols.items()}
-            *indices, is_valid = (np.broadcast_to(evaluate(value, bindings), batches.shape) for value in values)
-            return np.array(indices), is_valid
-
         # The view is affine, so each digit is found by one division, in all batches at once.
-        symbols = view.symbols("m") | view.symbols("n")
-        origin, wanted = index_in_each({})[0], np.array(coordinate)[:, None]
-        steps = {name: (index_in_each({name: 0 * batches + 1})[0] - origin)[:, :1] for name in symbols}
+        view, (origin, steps), wanted = self.gemms.any().c, self._affine_form, np.array(coordinate)[:, None]
         digits, rest = {}, wanted - origin
-        for name in sorted(symbols, key=lambda name: -steps[name].max()):
-            digits[name] = np.clip(rest[steps[name].argmax()] // max(1, steps[name].max()), 0, symbols[name].high)
-            rest = rest - steps[name] * digits[name]
-        reached, valid = index_in_each(digits)
+        for name, step in steps.items():
+            digits[name] = np.clip(rest[step.argmax()] // max(1, step.max()), 0, self._symbols[name].high)
+            rest = rest - step * digits[name]
+        reached, valid = self._index_in_each_batch(digits)
         owners = np.flatnonzero((reached == wanted).all(axis=0) & valid.astype(bool))
         if len(owners) != 1:
             raise KernelFault(f"{len(owners)} tiles, not one, hold {self.solution.problem.result}{list(coordinate)}")
@@ -131,6 +121,21 @@ class Placement:
             start, self._term(tile.batch, steps.stop, total) if tile.split + 1 < self.counts["split"] else total
         )
 
+    @functools.cached_property
+    def _affine_form(self) -> tuple[Array, dict[str, Array]]:
+        """The result's index at each batch's origin, and its change with each digit, the largest first."""
+        origin = self._index_in_each_batch({})[0]
+        steps = {name: (self._index_in_each_batch({name: 1})[0] - origin)[:, :1] for name in self._symbols}
+        return origin, dict(sorted(steps.items(), key=lambda item: -item[1].max()))
+
+    def _index_in_each_batch(self, digits: Mapping[str, AnyIndex]) -> tuple[Array, Array]:
+        index, valid = _tensor_index(self.gemms.any().c, self._symbols)
+        batches, values = np.arange(self.counts["batch"]), [*index, valid]
+        bindings: dict[Expr, AnyIndex] = {symbol: batches for value in values for symbol in variables_of(value)}
+        bindings |= {symbol: digits.get(name, 0) for name, symbol in self._symbols.items()}
+        *indices, is_valid = (np.broadcast_to(evaluate(value, bindings), batches.shape) for value in values)
+        return np.array(indices), is_valid
+
     def _term(self, batch: int, step: int, total: int) -> int:
         problem, gemm, k = self.solution.problem, self._gemm(batch), step * self.solution.instance.tile[2]
         view = gemm.a if problem.result == "w" else gemm.b
@@ -148,6 +153,6 @@ class Placement:
         return Tile(**{str(axis): int(value) for axis, value in self.tile_map.tile(number).items()})
 
 
-def _tensor_index(view: View, digits: dict[str, Array]) -> tuple[list[Array], Array]:
-    index, valid = view.descriptor.tensor_index(dict.fromkeys(view.descriptor.lengths, 0) | digits)
+def _tensor_index(view: View, digits: Mapping[str, AnyIndex]) -> tuple[list[AnyIndex], AnyIndex]:
+    index, valid = view.descriptor.tensor_index(dict.fromkeys(view.descriptor.lengths, 0) | dict(digits))
     return [index[name] for name in view.descriptor.tensor_lengths], valid

@@ -30,7 +30,7 @@ def check_tiles(executable: Executable, seed: int = 0) -> Verdict:
     size = problem.tensors[problem.result].size
     if not size:
         return Verdict(True, "the result is empty, so there is no tile to sample", None, Method.TILES)
-    require_time(solution, "let ckgen choose split_k and persistent, or use a smaller batch (--batch)", workgroups=1)
+    require_time(solution, "leave split_k and persistent unset, or use a smaller batch (--batch)", workgroups=1)
     placement = Placement(solution)
     sample = choose_sample(placement, seed)
     terms = min(problem.terms, max(sum(map(len, patch.terms)) for patch in sample.results + sample.partials))

@@ -12,16 +12,18 @@ import numpy as np
 
 from ckgen.checking.arrays import Array
 from ckgen.checking.patches import Patch
-from ckgen.errors import KernelFault
+from ckgen.errors import InputError, KernelFault
 from ckgen.operators.convolution.probes import probed_terms, probes
 from ckgen.runtime.effort import modelled_seconds, steps_of_a_tile, tiles_of_a_workgroup
 from ckgen.runtime.placement import Placement, Tile
 from ckgen.runtime.solution import Solution, solve
 
-SAMPLE_SECONDS = 0.3
+SAMPLE_SECONDS = 0.4
 """Random tiles are added while one run stays within so many modelled seconds."""
 LONGEST_WORKGROUP = 10
 """Modelled seconds of one workgroup, above which its work is spread over more."""
+MOST_GEMMS = 1 << 18
+MOST_SPLITS = 1 << 14
 SHORTENING_OPTIONS = ("persistent", "split_k")
 
 _RANDOM_TILES = range(1, 17)
@@ -52,12 +54,28 @@ def with_short_workgroups(solution: Solution, fixed: set[str]) -> Solution:
     if "split_k" in fixed:
         return solution
     steps = steps_of_a_tile(solution) * solution.value(solution.plan.tile_map.counts["split"])
-    return solve(solution.problem, solution.program.target, replace(instance, split_k=-(-steps // _SHORT_STEPS)))
+    splits = min(MOST_SPLITS, -(-steps // _SHORT_STEPS))
+    return solve(solution.problem, solution.program.target, replace(instance, split_k=splits))
+
+
+def length_options(solution: Solution) -> dict[str, int]:
+    """What `SHORTENING_OPTIONS` come to."""
+    splits = solution.value(solution.plan.tile_map.counts["split"])
+    return {"persistent": bool(solution.instance.persistent), "split_k": splits}
 
 
 def choose_sample(placement: Placement, seed: int) -> Sample:
     problem, random = placement.solution.problem, np.random.default_rng(seed)
     shape, splits = problem.tensors[problem.result].shape, placement.counts["split"]
+    for count, limit, things in (
+        (placement.counts["batch"], MOST_GEMMS, "groups x stride phases"),
+        (splits, MOST_SPLITS, "splits of K"),
+    ):
+        if count > limit:
+            raise InputError(
+                f"a sampled check of this problem needs {count:,} {things}, above the limit of {limit:,}; "
+                "make the problem smaller, or check it on a GPU"
+            )
     points = probes(problem, random)
     first, last = (placement.tile_at(point) for point in (points[0], tuple(length - 1 for length in shape)))
     tiles = [first, last._replace(split=splits - 1)]

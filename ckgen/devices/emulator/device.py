@@ -15,7 +15,7 @@ from ckgen.devices.emulator.dispatch import LDS_BYTES, check_call, dispatch_memo
 from ckgen.devices.emulator.lds import Lds
 from ckgen.devices.emulator.listing import Instruction, Listing
 from ckgen.devices.emulator.machine import Machine
-from ckgen.devices.emulator.memory import Bytes, DenseAllocation, Generator, LazyAllocation, Memory
+from ckgen.devices.emulator.memory import Bytes, DenseAllocation, Memory
 from ckgen.devices.emulator.parser import parse_listing
 from ckgen.devices.emulator.program import Program
 from ckgen.devices.emulator.scheduler import Scheduler
@@ -46,19 +46,8 @@ class Emulator:
         """New memory reads as NaN."""
         return self.memory.add(DenseAllocation(_checked_size(size)))
 
-    def allocate_lazy(self, size: int, generate: Generator) -> int:
-        """Memory whose pages come from `generate(byte_offset, size)` when touched, perhaps more than once."""
-        return self.memory.add(LazyAllocation(_checked_size(size), generate))
-
     def attach(self, memory: LazyMemory) -> int:
         return self.memory.add(memory)
-
-    def written_ranges(self, address: int) -> list[tuple[int, int]]:
-        """The byte offset and size of each run of written pages in a lazy allocation."""
-        allocation, offset = self._find(address, 0)
-        if offset or not isinstance(allocation, LazyAllocation):
-            raise InputError(f"{int(address):#x} has no list of written pages; pass an address from `allocate_lazy`")
-        return allocation.written_ranges()
 
     def free(self, address: int) -> None:
         self.memory.remove(int(address))
@@ -79,9 +68,9 @@ class Emulator:
     def load(self, binary: Binary) -> EmulatedModule:
         return EmulatedModule(self, parse_listing(binary.assembly), binary.target)
 
-    def _find(self, address: int, size: int) -> tuple[DenseAllocation | LazyAllocation, int]:
+    def _find(self, address: int, size: int) -> tuple[DenseAllocation, int]:
         if found := self.memory.find(int(address), _checked_size(size)):
-            if not isinstance(found[0], DenseAllocation | LazyAllocation):
+            if not isinstance(found[0], DenseAllocation):
                 raise InputError(f"{int(address):#x} is attached memory, which only kernels reach; ask its owner")
             return found[0], found[1]
         raise InputError(f"the range is outside any allocation: {self.memory.describe_miss(int(address), size)}")

@@ -1,10 +1,9 @@
-"""Global memory: allocations far apart in one address space, held whole or page by page."""
+"""Global memory: allocations far apart in one address space, held whole or by their owner."""
 
 from __future__ import annotations
 
 from bisect import bisect_right, insort
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,7 @@ from ckgen.devices.emulator.fault import Fault
 from ckgen.errors import InputError
 
 Bytes = NDArray[np.uint8]
-Generator = Callable[[int, int], Bytes]
 
-PAGE_BYTES = 4096
-CLEAN_PAGE_LIMIT = (128 << 20) // PAGE_BYTES
 UNWRITTEN_BYTE = 0xFF  # NaN in every float type
 
 _GAP = 1 << 34  # No wrong 32-bit offset reaches a neighbour.
@@ -52,91 +48,7 @@ class DenseAllocation:
         self.data[offset : offset + size] = byte
 
 
-class LazyAllocation:
-    """Pages are generated when touched. Written ones are kept; of the others, only the most recently used."""
-
-    def __init__(self, size: int, generate: Generator) -> None:
-        self.size = size
-        self.generate = generate
-        self.clean: OrderedDict[int, Bytes] = OrderedDict()
-        self.written: dict[int, Bytes] = {}
-
-    def gather(self, offsets: NDArray[Any], width: int) -> Any:
-        _, data, local = self._window(offsets, width)
-        return elements(data, width)[local]
-
-    def scatter(self, offsets: NDArray[Any], values: NDArray[Any]) -> None:
-        numbers, data, local = self._window(offsets, values.itemsize)
-        elements(data, values.itemsize)[local] = values
-        for number, page in zip(numbers, data.reshape(-1, PAGE_BYTES), strict=True):
-            self._writable(number)[:] = page
-
-    def read(self, offset: int, size: int) -> Bytes:
-        data = np.empty(size, np.uint8)
-        for number, in_page, in_data in _pieces(offset, size):
-            data[in_data] = self._page(number)[in_page]
-        return data
-
-    def write(self, offset: int, data: Bytes) -> None:
-        for number, in_page, in_data in _pieces(offset, len(data)):
-            self._writable(number)[in_page] = data[in_data]
-
-    def fill(self, offset: int, size: int, byte: int) -> None:
-        if size < self.size:
-            self.write(offset, np.broadcast_to(np.uint8(byte), size))
-            return
-        self.generate = lambda _, count: np.full(count, byte, np.uint8)
-        self.clean.clear()
-        self.written.clear()
-
-    def written_ranges(self) -> list[tuple[int, int]]:
-        ranges: list[tuple[int, int]] = []
-        for number in sorted(self.written):
-            start = ranges.pop()[0] if number - 1 in self.written else number * PAGE_BYTES
-            ranges.append((start, min((number + 1) * PAGE_BYTES, self.size) - start))
-        return ranges
-
-    def _window(self, offsets: NDArray[Any], width: int) -> tuple[list[int], Bytes, NDArray[Any]]:
-        """The touched pages joined in order, so that an element may straddle two, and the offsets into them."""
-        first = offsets // PAGE_BYTES
-        numbers = np.union1d(first, (offsets + width - 1) // PAGE_BYTES)
-        data = np.concatenate([self._page(number) for number in numbers.tolist()])
-        return numbers.tolist(), data, np.searchsorted(numbers, first) * PAGE_BYTES + offsets % PAGE_BYTES
-
-    def _writable(self, number: int) -> Bytes:
-        page = self.written[number] = self._page(number)
-        self.clean.pop(number, None)
-        return page
-
-    def _page(self, number: int) -> Bytes:
-        if number in self.written:
-            return self.written[number]
-        if number in self.clean:
-            self.clean.move_to_end(number)
-            return self.clean[number]
-        offset = number * PAGE_BYTES
-        size = min(PAGE_BYTES, self.size - offset)
-        data = np.asarray(self.generate(offset, size))
-        if data.dtype != np.uint8 or data.shape != (size,):
-            raise InputError(f"generate({offset}, {size}) gave {data.dtype}{list(data.shape)}; return uint8[{size}]")
-        page = self.clean[number] = np.zeros(PAGE_BYTES, np.uint8)
-        page[:size] = data
-        if len(self.clean) > CLEAN_PAGE_LIMIT:
-            self.clean.popitem(last=False)
-        return page
-
-
-def _pieces(offset: int, size: int) -> Iterator[tuple[int, slice, slice]]:
-    """Each page of a range, with the part that it covers of the page and of the range."""
-    position = offset
-    while position < offset + size:
-        number, start = divmod(position, PAGE_BYTES)
-        count = min(PAGE_BYTES - start, offset + size - position)
-        yield number, slice(start, start + count), slice(position - offset, position - offset + count)
-        position += count
-
-
-Allocation = DenseAllocation | LazyAllocation | LazyMemory
+Allocation = DenseAllocation | LazyMemory
 
 
 class Memory:

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import ckgen.devices.emulator
+from ckgen.checking.lazy import LazyTensor
 from ckgen.devices.base import KernelCall
-from ckgen.devices.emulator import Emulator, memory, parse_listing
+from ckgen.devices.emulator import Emulator, parse_listing
+from ckgen.dtypes import FP32
 from ckgen.errors import InputError, KernelFault
 from tests.devices.emulator.harness import TARGETS, compile_hip, run
 
@@ -17,10 +19,6 @@ INCREMENT = """KERNEL(const uint64* from, uint64* to, long count) {
     long i = (BLOCK + (long)__builtin_amdgcn_workgroup_id_y() * 1000000) * 64 + THREAD;
     if (i < count) to[i] = from[i] + 1;
 }"""
-
-
-def counting(offset, size):
-    return np.arange(offset // 8, (offset + size) // 8, dtype=np.uint64).view(np.uint8)
 
 
 def test_memory_round_trips_and_starts_as_nan():
@@ -59,34 +57,16 @@ def test_lanes_may_point_into_different_allocations_but_not_freed_ones():
 @pytest.mark.parametrize("target", TARGETS)
 def test_chosen_workgroups_of_a_huge_launch(target):
     emulator, count = Emulator(), 100 * 1_000_000 * 64 - 3
-    source = emulator.allocate_lazy(8 * count, counting)
-    result = emulator.allocate_lazy(8 * count, lambda _, size: np.zeros(size, np.uint8))
+    counting, zeros = (LazyTensor("", FP32, 2 * count, values) for values in (np.arange(7.0), np.zeros(1)))
+    source, result = emulator.attach(counting), emulator.attach(zeros)
     call = KernelCall("kernel", (1_000_000, 100, 1), 64, (np.uint64(source), np.uint64(result), np.int64(count)))
     emulator.load(compile_hip(INCREMENT, target)).launch(call, workgroups=[7, 8, (999_999, 99, 0)])
-    last_page = 8 * count // 4096 * 4096
-    assert emulator.written_ranges(result) == [(0, 8192), (last_page, 8 * count - last_page)]
-    assert emulator.written_ranges(source) == []
-    assert emulator.download(result + 8 * 447, 8 * 130).view(np.uint64).tolist() == [0, *range(449, 577), 0]
-    assert emulator.download(result + 8 * (count - 1), 8).view(np.uint64).item() == count
+    written = np.r_[7 * 64 : 9 * 64, count - 61 : count]
+    offsets, values = zeros.stores()
+    assert np.array_equal(offsets[::2], 8 * written)
+    assert np.array_equal(values.view(np.uint64), counting.gather(8 * written, 8).view(np.uint64) + 1)
+    assert counting.stores()[0].size == 0
     assert emulator.launches[-1].workgroups == 3
-
-
-def test_lazy_memory_forgets_clean_pages_and_keeps_written_ones(monkeypatch):
-    monkeypatch.setattr(memory, "CLEAN_PAGE_LIMIT", 2)
-    emulator, generated = Emulator(), []
-    address = emulator.allocate_lazy(1 << 40, lambda offset, size: generated.append(offset) or counting(offset, size))
-    run(
-        compile_hip("KERNEL(uint64* p) { *p += 1l << 32 | 5; }"),
-        np.uint64(address + 4092),
-        threads=1,
-        emulator=emulator,
-    )
-    for page in (5, 6, 7, 7, 5):
-        emulator.download(address + 4096 * page, 1)
-    assert emulator.download(address + 4088, 16).view(np.uint64).tolist() == [5 << 32 | 511, 513]
-    assert [offset // 4096 for offset in generated] == [0, 1, 5, 6, 7, 5]
-    emulator.fill(address, 1 << 40, 3)
-    assert (emulator.download(address + 4092, 1).item(), emulator.written_ranges(address)) == (3, [])
 
 
 CALL = KernelCall("kernel", (2, 1, 1), 64, (np.uint64(0), np.uint64(0), np.int64(0)))
@@ -114,8 +94,7 @@ def test_bad_calls(change, message):
         (lambda e: e.download(e.allocate(4), 5), "outside any allocation"),
         (lambda e: e.free(e.allocate(4) + 1), "cannot free"),
         (lambda e: e.allocate(-1), "negative"),
-        (lambda e: e.written_ranges(e.allocate(4)), "allocate_lazy"),
-        (lambda e: e.download(e.allocate_lazy(9, lambda *_: np.zeros(9)), 1), r"return uint8\[9\]"),
+        (lambda e: e.download(e.attach(LazyTensor("", FP32, 1, np.zeros(1))), 1), "attached memory"),
         (lambda e: e.load(replace(compile_hip(INCREMENT), target="sm_90")), "cannot run sm_90"),
         (lambda e: e.load(compile_hip(INCREMENT)).launch(CALL, workgroups=[2]), "workgroup 2 is not in the grid"),
     ],
