@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -36,6 +36,8 @@ class LdsAccess:
     """Each instruction's issue or bank cycles, whichever are more."""
     addresses: tuple[int, ...] = field(repr=False)
     """Of the lanes in the wave and instruction with the most cycles, in bytes from the start of the tile."""
+    is_certain: bool = True
+    """False if the compiler is free to join some of these accesses into wider ones, which meet other banks."""
 
     @property
     def instruction(self) -> str:
@@ -84,9 +86,14 @@ def write_access(name: str, target: Target, copy: CopyPlan) -> LdsAccess:
     mn, k = copy.origin(np.arange(copy.threads))
     starts = np.array(copy.writes)
     addresses, size = copy.tile.offsets[starts[:, :1] + mn, starts[:, 1:] + k], copy.lds_vector * copy.tile.dtype.bytes
+    is_certain = True
     if target.is_amd and size >= BANK_BYTES:
-        addresses, size = _widened(addresses, size)
-    return _access(f"{name} write", target, _write_name(target, size), addresses, 1, in_main_loop=True)
+        while len(pairs := _joinable(addresses, size)) * 2 == len(addresses):
+            addresses, size = pairs, 2 * size
+            is_certain = copy.tile.layout.swizzle == "none"  # LLVM does not always see through an XOR
+        is_certain = is_certain and not len(pairs)
+    access = _access(f"{name} write", target, _write_name(target, size), addresses, 1, in_main_loop=True)
+    return replace(access, is_certain=is_certain)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -98,8 +105,13 @@ def read_access(name: str, target: Target, fragments: FragmentPlan, waves: int) 
     addresses = np.stack(
         [tile.offsets[fragments.position(wave, lane, chunk, block, read)] for read in range(fragments.reads)]
     )
-    instruction = _read_name(target, fragments.width * tile.dtype.bytes, fragments.kind)
-    return _access(f"{name} read", target, instruction, addresses, waves // along, in_main_loop=True)
+    size = fragments.width * tile.dtype.bytes
+    instruction = _read_name(target, size, fragments.kind)
+    access = _access(f"{name} read", target, instruction, addresses, waves // along, in_main_loop=True)
+    if target.is_amd and size >= BANK_BYTES and fragments.kind is LdsRead.PLAIN:
+        by_thread = addresses.transpose(0, 2, 3, 1, 4).reshape(-1, along * target.wave_size)
+        return replace(access, is_certain=not len(_joinable(by_thread, size)))
+    return access
 
 
 @functools.lru_cache(maxsize=256)
@@ -114,15 +126,14 @@ def _epilogue_accesses(target: Target, plan: EpiloguePlan, patches: int) -> tupl
     )
 
 
-def _widened(addresses: Integers, size: int) -> tuple[Integers, int]:
-    """LLVM joins a thread's stores that are adjacent and, together, aligned. `addresses` is [store, thread]."""
-    while size < WIDEST_ACCESS and len(addresses) % 2 == 0:
-        ordered = addresses[np.argsort(addresses[:, 0])]
-        first, second = ordered[::2], ordered[1::2]
-        if (second - first != size).any() or (first % (2 * size)).any():
-            break
-        addresses, size = first, 2 * size
-    return addresses, size
+def _joinable(addresses: Integers, size: int) -> Integers:
+    """The first of each two accesses that LLVM can join: adjacent, and together aligned. Both are [access, thread]."""
+    if size == WIDEST_ACCESS:
+        return addresses[:0]
+    ordered = addresses[np.argsort(addresses[:, 0])]
+    first, second = ordered[:-1], ordered[1:]
+    joinable: Integers = first[((second - first == size) & (first % (2 * size) == 0)).all(axis=1)]
+    return joinable
 
 
 def _write_name(target: Target, size: int) -> str:

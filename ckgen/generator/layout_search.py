@@ -73,6 +73,8 @@ def completed(operand: Operand, options: OperandOptions) -> OperandOptions:
                 write = write_access("", operand.target, plan_copy("", tile, operand.threads, source, candidate))
             except InputError:  # the vectors that were asked for do not suit this candidate
                 continue
+            if not options.layout and not (read.is_certain and write.is_certain):
+                continue
             conflicts = read.conflict_cycles + write.conflict_cycles
             if not conflicts:
                 return candidate

@@ -30,12 +30,14 @@ Totals = dict[str, Total]
 
 
 def predicted_totals(solution: Solution) -> Totals:
-    """For a pipeline that moves and multiplies each K step once, and a problem in which every tile has a step."""
+    """For a pipeline that moves and multiplies each K step once."""
     counts, gemms = concrete_tile_map(solution).counts, concrete_gemms(solution)
     splits, batches, along_m, along_n = (solution.value(counts[axis]) for axis in ("split", "batch", "m", "n"))
     depths = [solution.value(gemms.at(batch).a.length("k")) for batch in range(batches)]
-    steps = along_m * along_n * sum(-(-depth // solution.instance.tile[2]) for depth in depths)
-    times = {True: steps, False: along_m * along_n * batches * splits}
+    steps = [-(-depth // solution.instance.tile[2]) for depth in depths]
+    if min(steps, default=0) < splits:
+        raise InputError("a tile without a K step makes totals depend on the pipeline; use stride 1 or a lower split_k")
+    times = {True: along_m * along_n * sum(steps), False: along_m * along_n * batches * splits}
     return _summed(
         (one.instruction, Total(*(times[one.in_main_loop] * n for n in (one.count, one.cycles, one.conflict_cycles))))
         for one in lds_accesses(solution.plan)
