@@ -313,7 +313,7 @@ class BoundLaunches:
     ) -> None:
         self._driver, self._context, self._lock = _driver(), device.context, threading.Lock()
         self._launches = [(one.config, one.function, ctypes.addressof(one.pointers)) for _, one, _ in launches]
-        self._keeps_alive = launches
+        self._prepared = launches  # Owns the memory of the arguments.
         self._pointers: list[tuple[int, ctypes.c_uint64]] = []
         self._maps: list[tuple[int, Any]] = []
         for call, launch, places in launches:

@@ -92,21 +92,19 @@ class Database:
     def store(self, key: Key, record: Record) -> None:
         with self._transaction(writes=True) as connection:
             if not self._has_table(connection):
-                self._create_table(connection)
+                connection.execute(_SCHEMA)
+                connection.execute(f"PRAGMA application_id = {_APPLICATION}")
+                connection.execute(f"PRAGMA user_version = {FORMAT}")
             values = asdict(key) | asdict(record) | {"options": json.dumps(record.options)}
             columns, marks = ", ".join(values), ", ".join(f":{name}" for name in values)
             connection.execute(f"INSERT OR REPLACE INTO results ({columns}) VALUES ({marks})", values)
 
-    def prepare(self) -> None:
-        """Creates the file, or raises now what `store` would raise after a long search."""
+    def require_writable(self) -> None:
+        """Raises now what `store` would raise after a long search."""
         with self._transaction(writes=True) as connection:
-            if not self._has_table(connection):
-                self._create_table(connection)
+            self._has_table(connection)
             connection.execute(f"PRAGMA user_version = {FORMAT}")  # Only a write shows that the file is read-only.
-
-    def _create_table(self, connection: sqlite3.Connection) -> None:
-        for statement in (_SCHEMA, f"PRAGMA application_id = {_APPLICATION}", f"PRAGMA user_version = {FORMAT}"):
-            connection.execute(statement)
+            connection.rollback()
 
     def _has_table(self, connection: sqlite3.Connection) -> bool:
         application, version, tables = (
@@ -136,7 +134,7 @@ class Database:
                 if writes and (finding := connection.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
                     raise self._damaged(finding.splitlines()[-1])
                 yield connection
-                connection.execute("COMMIT")
+                connection.commit()
         except (OSError, sqlite3.OperationalError) as error:
             raise DatabaseError(
                 f"cannot {'write' if writes else 'read'} the tuning database {self.path} "

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ckgen.config.folders import shipped
 from ckgen.config.instance import Instance
 from ckgen.config.options import options_of, with_options
 from ckgen.devices import present_gpus
@@ -17,6 +15,7 @@ from ckgen.errors import InputError
 from ckgen.operators.convolution.problem import Convolution
 from ckgen.runtime.database import Database, DatabaseError, Key, Record
 from ckgen.runtime.solution import Solution, solve
+from ckgen.runtime.version import generator_version
 from ckgen.targets import Target
 
 
@@ -86,15 +85,6 @@ def kernel_digest(solution: Solution) -> str:
     for kernel in solution.program.kernels:
         text = text.replace(kernel.name, "kernel") + f"\n{solution.value(kernel.workgroups)} {kernel.lds_bytes}"
     return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-@functools.cache
-def generator_version() -> str:
-    """A digest of ckgen's own files, which unlike a release number also tells checkouts apart."""
-    folders = Path(__file__).resolve().parent.parent, shipped("pipelines"), shipped("instances")
-    files = {path for folder in folders for kind in ("py", "hpp", "toml") for path in folder.rglob(f"*.{kind}")}
-    digests = sorted(hashlib.sha256(path.read_bytes()).digest() for path in files)
-    return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
 
 
 def _tensor_key(tensor: TensorType) -> str:

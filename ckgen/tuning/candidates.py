@@ -9,7 +9,7 @@ from typing import Any
 from ckgen.blocks.tma_plan import padded_to_boxes
 from ckgen.config.instance import Instance
 from ckgen.config.instance_files import shipped_instances
-from ckgen.config.options import OPTION_TYPES, option_named, options_of, with_options
+from ckgen.config.options import option_named, options_of, with_options
 from ckgen.errors import InputError, NotApplicableError
 from ckgen.generator.pipeline_files import load_pipeline
 from ckgen.generator.tracing import plan_for
@@ -63,8 +63,8 @@ class Space:
         solution, limit = solve(problem, self.target, instance), self.workspace_limit
         if limit is None or solution.workspace_bytes <= limit:
             return solution
-        if instance.split_k is None and (splits := solution.value(solution.plan.tile_map.counts["split"])) > 1:
-            fitting = limit * splits // solution.workspace_bytes if is_deterministic(instance) else 1
+        if instance.split_k is None and is_deterministic(instance):
+            fitting = limit * solution.value(solution.plan.tile_map.counts["split"]) // solution.workspace_bytes
             return self.solve(problem, replace(instance, split_k=max(1, fitting)))
         raise NotApplicableError(
             f"it needs {solution.workspace_bytes:,} bytes of workspace, above the limit of {limit:,}; "
@@ -102,7 +102,7 @@ def no_solution(problem: Convolution, reasons: Sequence[tuple[str, str]]) -> Not
 
 
 def is_deterministic(instance: Instance) -> bool:
-    return options_of(instance).get("reduction") != "atomic"
+    return instance.reduction != "atomic"
 
 
 def uses_tma(instance: Instance) -> bool:
@@ -131,7 +131,7 @@ def _variants(problem: Convolution, instance: Instance, deterministic: bool) -> 
     variants: list[dict[str, Any]] = [{}]
     if problem.direction is Direction.BACKWARD_WEIGHT:
         variants += [{"c.shuffle": False}] if uses_tma(instance) else [{"occupancy": 3}, {"occupancy": 4}]
-        if not deterministic and "reduction" in OPTION_TYPES:
+        if not deterministic:
             variants.append({"reduction": "atomic"})
     elif uses_tma(instance):
         if problem.direction is Direction.BACKWARD_DATA and max(problem.window.stride) > 1:

@@ -50,7 +50,7 @@ class Ranking:
     microseconds: float | None = None
     cudnn_microseconds: float | None = None
     quick_microseconds: Sequence[float] = ()
-    """Of every candidate, checked or not."""
+    """Of every candidate in turn, checked or not."""
 
 
 def search(
@@ -109,7 +109,7 @@ def _torch_has_cuda() -> bool:
 
 
 def _by_counts(candidates: Sequence[Candidate], device: Device) -> Ranking:
-    failures = []
+    failures: list[tuple[Instance, str]] = []
     for candidate in sorted(candidates, key=_counts):
         if (outcome := _check_on_model(candidate, device)).passed:
             return Ranking(candidate, failures)

@@ -1,0 +1,54 @@
+from pathlib import Path
+
+import pytest
+
+from ckgen.config.instance import Instance
+from ckgen.config.instance_files import shipped_instances, tuned_choices
+from ckgen.config.options import options_of, with_options
+from ckgen.inputs import read_problems
+from ckgen.runtime.records import kernel_digest
+from ckgen.runtime.request import Request
+from ckgen.runtime.solution import shape_key
+from ckgen.tuning.candidates import Space, as_shipped, uses_tma
+
+RESNET = [case.problem for case in read_problems([str(Path(__file__).parents[2] / "benchmarks/resnet50.txt")]).cases]
+
+
+def space(target="sm_90", **options):
+    return Space(tuple(Request.all_from(target, None, options)))
+
+
+def test_pruning_keeps_the_instance_of_every_timed_winner(monkeypatch):
+    winners = tuned_choices("sm_90")
+    monkeypatch.setattr("ckgen.runtime.solution.tuned_choices", lambda target: {})
+    for problem in RESNET:
+        found = list(space().instances(problem))
+        assert len(set(map(uses_tma, found))) == 1
+        assert winners[problem.direction, shape_key(problem)].name in {one.name for one in found}
+
+
+def test_variants_leave_given_options_alone():
+    problem = next(one for one in RESNET if one.direction == "backward_data" and one.in_channels == 64)
+    assert {one.persistent for one in space().instances(problem)} == {True, False}
+    assert {one.persistent for one in space(persistent=True).instances(problem)} == {True}
+
+
+def test_the_digest_sees_code_and_not_names():
+    first, renamed, other = (
+        kernel_digest(space("gfx942").solve(RESNET[3], instance))
+        for instance in (Instance("a"), Instance("b", mfma=32), Instance("a", mfma=16))
+    )
+    assert first == renamed != other
+
+
+@pytest.mark.parametrize(
+    "instance",
+    [
+        with_options(shipped_instances()["tma_128x128"].instance, {"persistent": "auto", "c.shuffle": False}),
+        with_options(Instance("mine"), {"tile": "64x32x16", "a.k1": 4, "tile_order": "n,m,batch,split"}),
+        shipped_instances()["tma_128x128"].instance,
+    ],
+)
+def test_any_instance_is_a_shipped_one_with_options(instance):
+    name, options = as_shipped(instance)
+    assert options_of(with_options(shipped_instances()[name].instance, options)) == options_of(instance)
