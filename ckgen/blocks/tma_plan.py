@@ -15,7 +15,18 @@ from typing import NoReturn
 from ckgen.descriptors.views import Gemm, GemmBatch, View
 from ckgen.dtypes import WIDEST_ACCESS
 from ckgen.errors import NotApplicableError
-from ckgen.ir.expr import INT32_MAX, AnyIndex, Index, Var, bounds, multiple_of, terms_of, variables_of
+from ckgen.ir.expr import (
+    INT32_MAX,
+    AnyIndex,
+    Index,
+    Op,
+    Var,
+    bounds,
+    conditions_of,
+    multiple_of,
+    terms_of,
+    variables_of,
+)
 from ckgen.ir.memory import TensorMapParameter
 
 BOX_WIDTH = 64
@@ -149,7 +160,8 @@ class _Matcher:
         """The tensor's dimension along which a box extends on `axis`."""
         *slower, (dimension, length) = self.view.dimensions(axis).items()
         along, step = self.walk(dimension)
-        extent = BOX_WIDTH if self.view.is_contiguous(axis) else self.tile[axis]
+        # The boxes of one step along K differ only in this dimension, so it must hold whole steps.
+        extent = BOX_WIDTH if self.view.is_contiguous(axis) and axis != "k" else self.tile[axis]
         if step != 1 or (slower and multiple_of(length) % extent):
             self.refuse(f"{length} elements along {dimension} are no whole number of boxes of {extent}")
         # Along M or N a neighbour's data only reaches results that are masked; along K it would be summed.
@@ -195,6 +207,8 @@ class _Matcher:
         )
         if not (1 <= len(spatial) <= 3 and in_order and whole_images):
             self.refuse(f"its rows, {', '.join(pixel_lengths)}, are neither evenly spaced nor the pixels of images")
+        if not all(isinstance(length, int) for length in pixel_lengths.values()):
+            self.refuse(f"its rows, {', '.join(pixel_lengths)}, differ in number from one stride phase to the next")
         steps, lower, upper = [], [], []
         reach = 1 << _CORNER_BITS[len(spatial)]
         for dim in reversed(spatial):
@@ -204,6 +218,9 @@ class _Matcher:
             steps.append(step)
             lower.append(first_tap)
             upper.append(first_tap + (count - 1) * step + 1 - self.lengths[dim])
+            # The other operand is zero there, but an infinity in this one would still spoil the sum.
+            if plan.outer_axis == "k" and dim in walks and self.reads_padding(walks[dim], step, first_tap, dim):
+                self.refuse(f"padding {walks[dim]} to whole boxes would add pixels that are not part of the sum")
             if step > _MOST_ELEMENT_STRIDE:
                 self.refuse(f"its stride of {step} is above {_MOST_ELEMENT_STRIDE}")
             if last_tap - first_tap >= reach or not all(-reach // 2 <= c < reach // 2 for c in (lower[-1], upper[-1])):
@@ -216,6 +233,16 @@ class _Matcher:
             element_strides=(1, *steps, 1),
             lower=tuple(lower),
             upper=tuple(upper),
+        )
+
+    def reads_padding(self, pixel: str, step: int, first_tap: int, along: str) -> bool:
+        """Whether the view masks the last positions of `pixel` although they lie within the tensor."""
+        valid = self.view.locate_digits(self.symbols).valid
+        return any(
+            isinstance(part, Op)
+            and (part.name, part.args[0]) == ("less", self.symbols[pixel])
+            and bounds(part.args[1])[0] * step + first_tap < self.lengths[along]
+            for part in conditions_of(valid)
         )
 
     def with_map(self, plan: TmaPlan, dimensions: tuple[tuple[str, ...], ...], **shape: tuple[int, ...]) -> TmaPlan:

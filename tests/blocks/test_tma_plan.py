@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from ckgen.blocks.tma_plan import BOX_WIDTH, padded_to_boxes, plan_tma
 from ckgen.devices.interpreter.tensor_maps import box_bytes, box_rows, broken_limit
 from ckgen.devices.tensor_map import TensorMap
+from ckgen.dtypes import TensorType
 from ckgen.errors import NotApplicableError
 from ckgen.operators.convolution.problem import Direction
 from ckgen.runtime.solution import gemms_of
@@ -72,25 +73,39 @@ def check_problem(problem, lengths, damage=lambda plan: plan):
 TILES = st.sampled_from([(64, 64, 64), (128, 64, 64), (64, 128, 128), (64, 40, 64), (128, 192, 32)])
 
 
-@pytest.mark.parametrize("rank", [1, 2, 3])
-def test_accepted_boxes_agree_with_the_descriptor(rank):
-    kinds = []
+@pytest.mark.parametrize("direction", Direction)
+@pytest.mark.parametrize("image", [(71,), (5, 8), (3, 4, 7)], ids=str)
+@pytest.mark.parametrize("stride", [1, 2])
+def test_dense_layers_are_accepted_and_right(direction, image, stride):
+    plans = check_problem(layer(direction, c=128, k=128, groups=2, image=image, stride=stride), (64, 64, 64))
+    assert sorted(bool(plan.pixels) for plan in plans) == [False, True]
 
-    @settings(max_examples=60)
-    @given(
-        convolutions(ranks=[rank], channels=(64, 8, 72), groups=(1, 2), layouts=["channels_last"], **FRIENDLY), TILES
-    )
-    def check(problem, tile):
-        kinds.extend(bool(plan.pixels) for plan in check_problem(problem, tile))
 
-    check()
-    assert min(kinds.count(True), kinds.count(False)) >= 10, "too few im2col or tiled maps were tried"
+@settings(max_examples=100)
+@given(convolutions(channels=(64, 8, 72), groups=(1, 2), layouts=["channels_last"], **FRIENDLY), TILES)
+def test_accepted_boxes_agree_with_the_descriptor(problem, tile):
+    assume(check_problem(problem, tile))
 
 
 @settings(max_examples=100)
 @given(convolutions(ranks=(1, 2), channels=(1, 8, 64), groups=(1, 2), **FRIENDLY | {"batches": (1, 8)}), TILES)
 def test_other_layouts_are_refused_or_right(problem, tile):
     check_problem(problem, tile)
+
+
+def test_pixels_that_only_pad_the_reduction_are_not_read():
+    problem = layer(Direction.BACKWARD_WEIGHT, c=64, k=64, image=(10,), pad=0)
+    channels_first = replace(problem, y=TensorType.packed(problem.dtype, problem.y.shape, (0, 1, 2)))
+    assert [plan.tensor_map.name for plan in check_problem(channels_first, (64, 64, 64))] == ["a_map"]
+
+
+@pytest.mark.parametrize(("channels", "accepted"), [(64, 0), (128, 2), (192, 0)])
+def test_a_step_of_two_boxes_stays_within_one_tap(channels, accepted):
+    assert len(check_problem(layer(Direction.FORWARD, c=channels, k=64), (64, 64, 128))) == accepted
+
+
+def test_taps_whose_number_depends_on_the_phase_are_no_pixels():
+    assert check_problem(layer(Direction.BACKWARD_DATA, c=64, k=1, stride=2), (64, 64, 64)) == []
 
 
 def test_corners_in_the_wrong_order_are_found():
