@@ -59,7 +59,9 @@ def select(condition: AnyIndex, then: AnyIndex, otherwise: AnyIndex) -> AnyIndex
 def inside(value: AnyIndex, length: AnyIndex) -> AnyIndex:
     """0 <= value < length, which is one unsigned comparison."""
     lower, upper = value >= 0, value < length
-    return Op("inside", (value, length), 0, 1) if isinstance(lower, Expr) and isinstance(upper, Expr) else lower & upper
+    if isinstance(lower, Expr) and isinstance(upper, Expr) and bounds(length)[0] >= 0:
+        return Op("inside", (value, length), 0, 1)
+    return lower & upper
 
 
 def equal(left: AnyIndex, right: AnyIndex) -> AnyIndex:
@@ -94,6 +96,20 @@ def divisor_multiplier(divisor: AnyIndex) -> AnyIndex:
     return (((1 << divisor_shift(divisor)) - divisor) << 32) // divisor + 1
 
 
+def gcd(left: Index, right: Index) -> Index:
+    """Of positive numbers. For the host only, like `modular_inverse`."""
+    if isinstance(left, int) and isinstance(right, int):
+        return math.gcd(left, right)
+    return Op("gcd", (left, right), 1, min(bounds(left)[1], bounds(right)[1]))
+
+
+def modular_inverse(value: Index, modulus: Index) -> Index:
+    """The x below `modulus` with x * value = 1 modulo it. The two must have no common factor."""
+    if isinstance(value, int) and isinstance(modulus, int):
+        return pow(value, -1, modulus)
+    return Op("modular_inverse", (value, modulus), 0, bounds(modulus)[1] - 1)
+
+
 MEANINGS: Mapping[str, Callable[..., AnyIndex]] = {
     "mul": lambda *factors: math.prod(factors),
     "div": operator.floordiv,
@@ -110,6 +126,8 @@ MEANINGS: Mapping[str, Callable[..., AnyIndex]] = {
     "remainder": remainder,
     "divisor_shift": divisor_shift,
     "divisor_multiplier": divisor_multiplier,
+    "gcd": gcd,
+    "modular_inverse": modular_inverse,
 }
 
 
