@@ -105,7 +105,7 @@ def copy_asynchronously(groups_left, barrier):
 
 def test_an_asynchronous_copy_arrives_only_with_its_wait_and_a_barrier():
     assert run(copy_asynchronously(1, sync_lds))[:64].tolist() == [0] * 4 + list(range(59, -1, -1))
-    with pytest.raises(KernelFault, match="a copy may still be writing .* no async_wait"):
+    with pytest.raises(KernelFault, match=r"a copy may still be writing .* no async_wait"):
         run(copy_asynchronously(2, sync_lds))
     with pytest.raises(KernelFault, match=r"thread 63 wrote \(AsyncCopy.* no barrier"):
         run(copy_asynchronously(0, nothing))
