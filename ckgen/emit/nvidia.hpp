@@ -87,8 +87,18 @@ template <class V, class Offset> CK_INLINE void load(V& value, const void* from,
 template <class V, class Offset> CK_INLINE void store(void* to, Offset offset, bool valid, V value) {
     if (valid) *(bits_of<V>*)((char*)to + offset) = bit_cast<bits_of<V>>(value);
 }
-template <class V> CK_INLINE void lds_load(V& value, const char* from) { value = bit_cast<V>(*(const bits_of<V>*)from); }
-template <class V> CK_INLINE void lds_store(char* to, V value) { *(bits_of<V>*)to = bit_cast<bits_of<V>>(value); }
+// `volatile` keeps narrow accesses from being joined into wider ones, which would meet other banks.
+template <int Bytes> struct as_written { using bits = u16; };
+template <> struct as_written<4> { using bits = u32; };
+template <> struct as_written<8> { using bits = u64; };
+template <class V> CK_INLINE void lds_load(V& value, const char* from) {
+    if constexpr (sizeof(V) == 16) value = bit_cast<V>(*(const uint4*)from);
+    else value = bit_cast<V>(*(const volatile typename as_written<sizeof(V)>::bits*)from);
+}
+template <class V> CK_INLINE void lds_store(char* to, V value) {
+    if constexpr (sizeof(V) == 16) *(uint4*)to = bit_cast<uint4>(value);
+    else *(volatile typename as_written<sizeof(V)>::bits*)to = bit_cast<typename as_written<sizeof(V)>::bits>(value);
+}
 
 CK_INLINE u32 lds_address(const char* pointer) { return u32(__cvta_generic_to_shared(pointer)); }
 #define CK_LDMATRIX(name, ptx)                                                                                 \
