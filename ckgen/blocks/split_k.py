@@ -92,6 +92,8 @@ class Partials:
         team_size = _THREADS // teams
         team, member = let("team", trace.thread // team_size), let("member", trace.thread % team_size)
         index = let("index", trace.workgroup * team_size + member)
+        for name, length in (("splits", self.splits), ("vectors", vectors), ("row_vectors", self.columns // _VECTOR)):
+            let(name, length)  # names the argument, if shapes arrive at run time
         total = registers("total", FP32, _VECTOR)[0]
         emit(SetRegister(total, Splat(0.0, _VECTOR)))
         if not trace.target.is_amd:

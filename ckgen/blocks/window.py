@@ -106,7 +106,9 @@ class Window:
                 cursors[start] = Cursor(name, lengths, let(f"{name}_start", start), depth, strides, folded), folded
             cursor, folded = cursors[start]
             here: list[Index] = [*cursor.digits[:-1], cursor.digits[-1] + fine]
-            is_valid = evaluate(valid, named | dict(zip(symbols, here, strict=True))) & (mn < view.length(axis))
+            is_valid = evaluate(valid, named | dict(zip(symbols, here, strict=True))) & (
+                mn < let(f"{axis}_length", view.length(axis))
+            )
             if not ends_with_buffer:
                 is_valid = is_valid & (here[0] < limit)
             self.locations.append(Location(cursor.offset + let(f"{name}_fixed", fixed - folded), is_valid))

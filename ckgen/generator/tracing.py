@@ -13,7 +13,7 @@ from ckgen.descriptors.views import GemmBatch
 from ckgen.errors import InputError
 from ckgen.generator.pipeline_files import blamed_on, is_shipped, load_pipeline
 from ckgen.generator.planning import plan_kernel
-from ckgen.ir.expr import Expr, Scope, Var
+from ckgen.ir.expr import INT32_MAX, Expr, Scope, Var
 from ckgen.ir.memory import SMALL_BUFFER_LIMIT
 from ckgen.ir.program import Kernel, Program, Requirement
 from ckgen.ir.statements import Primitive
@@ -36,6 +36,9 @@ def trace_program(plan: KernelPlan) -> Program:
             kernels.insert(0, plan.partials.clearing(f"{name}_clear", target))
     if isinstance(workspace, Expr):
         requirements += (Requirement(workspace <= SMALL_BUFFER_LIMIT, "the workspace must be under 2 GiB"),)
+    if gemms.shapes:
+        most = (2**32 - 1) // plan.threads if target.is_amd else INT32_MAX  # HIP counts a grid's threads in 32 bits
+        requirements += (Requirement(plan.tile_map.tiles <= most, f"there must be at most {most} tiles"),)
     return Program(_title(plan), target, tuple(kernels), workspace, gemms.shapes, requirements)
 
 

@@ -11,14 +11,13 @@ the stride. Only some taps reach them, perhaps none, and no other phase writes t
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
 from ckgen.descriptors import Descriptor, Embed, Freeze, Pad, Transform, Unmerge
-from ckgen.descriptors.transforms import to_digits
+from ckgen.descriptors.transforms import product, to_digits
 from ckgen.descriptors.views import Gemm, GemmBatch, View
 from ckgen.ir.expr import Index
-from ckgen.ir.functions import ceil_div, equal, select
+from ckgen.ir.functions import ceil_div, equal, gcd, maximum, modular_inverse, select
 from ckgen.ir.trace import named
 from ckgen.ir.values import FloatParameter
 from ckgen.operators.convolution.geometry import Axis, Geometry
@@ -35,7 +34,7 @@ def convolution_gemms(problem: Convolution, geometry: Geometry) -> GemmBatch:
         Direction.BACKWARD_WEIGHT: _backward_weight,
         Direction.BACKWARD_DATA: _backward_data,
     }[problem.direction]
-    phases = math.prod(problem.window.stride) if problem.direction is Direction.BACKWARD_DATA else 1
+    phases = product([axis.stride for axis in geometry.axes]) if problem.direction is Direction.BACKWARD_DATA else 1
     return GemmBatch(
         f"conv_{problem.direction}",
         geometry.groups * phases,
@@ -110,15 +109,17 @@ class _Phase:
     def of(axis: Axis, remainder: Index) -> _Phase:
         # Tap t reaches pixel i from output (i + pad - t * dilation) / stride, if that is a whole number.
         stride, dilation, padding = axis.stride, axis.dilation, axis.pad_before
-        assert isinstance(stride, int) and isinstance(dilation, int), "stride phases are specialised"
-        common = math.gcd(stride, dilation)
-        tap_step, output_step = stride // common, dilation // common
+        common = named(f"{axis.tap}_gcd", gcd(stride, dilation))
+        tap_step = named(f"{axis.tap}_step", maximum(1, stride // common))
+        output_step = named(f"{axis.output}_step", maximum(1, dilation // common))
+        inverse = named(f"{axis.output}_step_inverse", modular_inverse(output_step, tap_step))
         shifted = remainder + padding
-        first_tap = named(f"first_{axis.tap}", shifted // common * pow(output_step, -1, tap_step) % tap_step)
-        taps = select(equal(shifted % common, 0), ceil_div(axis.taps - first_tap, tap_step), 0)
+        first_tap = named(f"first_{axis.tap}", shifted // common % tap_step * inverse % tap_step)
+        taps = select(equal(shifted % common, 0), _whole_steps(axis.taps - first_tap + tap_step - 1, tap_step), 0)
         taps = named(f"{axis.tap}_taps", taps)
-        first_output = named(f"first_{axis.output}", (shifted - first_tap * dilation) // stride)
-        pixels = ceil_div(axis.inputs, stride)
+        ahead = _whole_steps(shifted + (tap_step - first_tap) * dilation, stride)  # of the tap before the first
+        first_output = named(f"first_{axis.output}", ahead - output_step)
+        pixels = named(f"{axis.input}_of_a_phase", ceil_div(axis.inputs, stride))
         margin = axis.taps * dilation + axis.inputs + padding + stride
         return _Phase(
             (
@@ -131,3 +132,9 @@ class _Phase:
                 Embed(axis.output, {axis.input: (pixels, 1), axis.tap: (taps, -output_step)}, margin + first_output),
             ),
         )
+
+
+def _whole_steps(distance: Index, step: Index) -> Index:
+    """`distance` is never negative, which its range cannot show if the step arrives at run time."""
+    steps: Index = distance // step if isinstance(step, int) else maximum(0, distance) // step
+    return steps

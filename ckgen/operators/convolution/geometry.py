@@ -10,11 +10,15 @@ from ckgen.descriptors.transforms import product
 from ckgen.dtypes import WIDEST_ACCESS, TensorType
 from ckgen.errors import NotApplicableError
 from ckgen.ir.expr import INT32_MAX, Index, Scope, Var
+from ckgen.ir.functions import equal, maximum
 from ckgen.ir.memory import SMALL_BUFFER_LIMIT, Buffer
 from ckgen.ir.program import Requirement
 from ckgen.operators.convolution.problem import Convolution, Direction, Layout
 
 _AXIS_NAMES = (("di", "z", "dp"), ("hi", "r", "ho"), ("wi", "s", "wo"))
+# With these, a run-time-shaped kernel's coordinates, and a stride times a dilation, stay within 31 bits.
+_LONGEST_STEP = 2**15
+_LONGEST_AXIS = 2**29
 
 
 @dataclass(frozen=True)
@@ -90,8 +94,6 @@ def static_geometry(problem: Convolution) -> Geometry:
 
 def runtime_geometry(problem: Convolution) -> Geometry:
     """The geometry of all packed, channels-last problems with the rank, types and direction of `problem`."""
-    if problem.direction is Direction.BACKWARD_DATA:
-        raise NotApplicableError("shapes = runtime does not apply to backward data; use shapes=static")
     for name, tensor in problem.tensors.items():
         if not _is_packed_channels_last(tensor):
             raise NotApplicableError(
@@ -102,9 +104,10 @@ def runtime_geometry(problem: Convolution) -> Geometry:
     symbols = {}
     for name in shape_values(problem):
         multiple = vector if name in ("channels", "filters") else 1
-        symbols[name] = Var(name, 0 if name.startswith("pad") else multiple, INT32_MAX, multiple, Scope.HOST)
+        most = _LONGEST_STEP if name.startswith(("stride", "dilation")) else INT32_MAX
+        symbols[name] = Var(name, 0 if name.startswith("pad") else multiple, most, multiple, Scope.HOST)
     axes = _axes(len(problem.image), symbols)
-    descriptors, buffers, requirements = {}, {}, []
+    descriptors, buffers, requirements = {}, {}, [one for axis in axes for one in _axis_requirements(axis)]
     for name, lengths in _tensor_lengths(symbols, axes).items():
         outer, channel, *spatial = lengths
         descriptors[name] = Descriptor.packed({dim: lengths[dim] for dim in (outer, *spatial, channel)})
@@ -122,6 +125,18 @@ def runtime_geometry(problem: Convolution) -> Geometry:
         tuple(symbols.values()),
         tuple(requirements),
     )
+
+
+def _axis_requirements(axis: Axis) -> list[Requirement]:
+    padded, reach = axis.pad_before + axis.inputs + axis.pad_after, axis.dilation * (axis.taps - 1) + 1
+    return [
+        Requirement(padded <= _LONGEST_AXIS, f"{axis.inputs} with its padding must be at most {_LONGEST_AXIS}"),
+        Requirement(reach <= padded, f"{axis.taps}, dilated, must fit in {axis.inputs} with its padding"),
+        Requirement(
+            equal(axis.outputs, maximum(0, padded - reach) // axis.stride + 1),
+            f"{axis.outputs} must be (padded {axis.inputs} - dilated {axis.taps}) / {axis.stride} + 1",
+        ),
+    ]
 
 
 def _axes(rank: int, values: Mapping[str, Index]) -> tuple[Axis, ...]:
