@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import json
+import sys
 import zlib
-from dataclasses import replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -14,14 +16,34 @@ from ckgen.cli.options import Json, Work, takes_work
 from ckgen.cli.report import about, complain, describe, with_progress
 from ckgen.config.instance_files import shipped_instances
 from ckgen.config.options import with_options
-from ckgen.dtypes import FP16
+from ckgen.dtypes import BF16, FP16
+from ckgen.emit.hip import print_hip
 from ckgen.emit.text import print_ir
-from ckgen.errors import InputError
-from ckgen.inputs import Case
-from ckgen.operators.convolution.problem import Convolution, Direction, Window
-from ckgen.runtime.executable import compile_solution
-from ckgen.runtime.request import Request
+from ckgen.errors import InputError, NotApplicableError
+from ckgen.export.convolutions import convolution_member
+from ckgen.export.library import Member, library_files
+from ckgen.ir.program import Program
+from ckgen.operators.convolution.problem import Direction
 from ckgen.runtime.solution import Solution
+from ckgen.runtime.version import generator_version
+from ckgen.toolchain import compile_source
+
+
+@dataclass(frozen=True)
+class _Extras:
+    """What to write beside a source."""
+
+    ir: bool
+    assembly: bool
+    code_object: bool
+
+    def of(self, program: Program, compiler: str | None) -> dict[str, bytes]:
+        files = {"ir": print_ir(program).encode()} if self.ir else {}
+        if self.assembly or self.code_object:
+            binary, is_amd = compile_source(print_hip(program), program.target.name, compiler), program.target.is_amd
+            files |= {"s" if is_amd else "ptx": binary.assembly.encode()} if self.assembly else {}
+            files |= {"hsaco" if is_amd else "cubin": binary.code} if self.code_object else {}
+        return files
 
 
 @takes_work(needs_problem=False)
@@ -31,10 +53,21 @@ def generate(
     ir: Annotated[bool, typer.Option("--ir", help="Also write the traced IR.")] = False,
     assembly: Annotated[bool, typer.Option("--assembly", "--asm", help="Also write the AMD listing, or PTX.")] = False,
     code_object: Annotated[bool, typer.Option("--code-object", help="Also write the .hsaco or .cubin.")] = False,
+    dimensions: Annotated[
+        int | None, typer.Option(min=1, max=3, help="Without a problem: the spatial dimensions.  [default: 2]")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Write each case's HIP source. With no problem, write the fp16 backward weight that takes shapes at run time."""
-    pairs = work.pairs or [(_any_backward_weight(), request) for request in _run_time_requests(work.requests)]
+    """Write each case's HIP source. With no problem, write a C++ library of instances that take shapes at run time.
+
+    The library has every direction in fp16 and bf16, or those of --direction and --dtype (a list, with commas).
+    """
+    extras, pairs = _Extras(ir, assembly, code_object), work.pairs
+    if not pairs:
+        _write_library(work, output, dimensions or 2, extras, as_json)
+        return
+    if dimensions:
+        raise InputError(f"--dimensions {dimensions} does not apply: a problem has its own; leave it out")
     refused = False
     for case, request in with_progress(pairs, len(pairs), "generating"):
         try:
@@ -43,11 +76,7 @@ def generate(
             complain(about(case, error))
             refused = True
             continue
-        files = {"hip": solution.source.encode()} | ({"ir": print_ir(solution.program).encode()} if ir else {})
-        if assembly or code_object:
-            binary, is_amd = compile_solution(solution, request.compiler), request.target.is_amd
-            files |= {"s" if is_amd else "ptx": binary.assembly.encode()} if assembly else {}
-            files |= {"hsaco" if is_amd else "cubin": binary.code} if code_object else {}
+        files = {"hip": solution.source.encode()} | extras.of(solution.program, request.compiler)
         paths = [str(_write(output / f"{_stem(solution)}.{suffix}", data)) for suffix, data in files.items()]
         print(json.dumps(describe(case, solution) | {"files": paths}) if as_json else "\n".join(paths), flush=True)
     work.finish(refused=refused)
@@ -72,31 +101,39 @@ def _write(path: Path, data: bytes) -> Path:
     return path
 
 
-def _run_time_requests(requests: list[Request]) -> list[Request]:
-    if requests[0].instance is None:
-        shipped = (entry.instance for entry in shipped_instances().values())
-        requests = [replace(requests[0], instance=one) for one in shipped if one.shapes == "runtime"]
-    for request in requests:
-        assert request.instance is not None
-        if with_options(request.instance, dict(request.options)).shapes != "runtime":
-            raise InputError(
-                f"instance {request.instance.name} is specialised to a shape, and no problem was given; "
-                "name one, or add --set shapes=runtime"
-            )
-    return requests
+def _write_library(work: Work, output: Path, rank: int, extras: _Extras, as_json: bool) -> None:
+    members, target, compiler = _members(work, rank), work.requests[0].target, work.requests[0].compiler
+    files = {path: text.encode() for path, text in library_files(members, generator_version()).items()}
+    for member in with_progress(members, len(members), "generating"):
+        listings = extras.of(member.linkable_program, compiler)
+        files |= {f"listings/{member.name}.{suffix}": data for suffix, data in listings.items()}
+    paths = [str(_write(output / path, data)) for path, data in files.items()]
+    summary = {"target": target.name, "instances": [member.name for member in members], "files": paths}
+    print(json.dumps(summary) if as_json else "\n".join(paths))
 
 
-def _any_backward_weight() -> Case:
-    """A run-time-shaped kernel takes only the rank, type and direction from its problem."""
-    window = Window((1, 1), (1, 1), (0, 0), (0, 0))
-    problem = Convolution.packed(
-        Direction.BACKWARD_WEIGHT,
-        FP16,
-        batch=1,
-        in_channels=8,
-        out_channels=8,
-        image=(1, 1),
-        taps=(1, 1),
-        window=window,
-    )
-    return Case(problem, "run-time shapes")
+def _members(work: Work, rank: int) -> list[Member]:
+    """An instance is left out where it does not apply, unless that is everywhere and the user named it."""
+    request = work.requests[0]
+    shipped = [entry.instance for entry in shipped_instances().values() if entry.instance.shapes == "runtime"]
+    named = [one.instance for one in work.requests if one.instance]
+    members: list[Member] = []
+    refusals: list[str] = []
+    for listed in named or shipped:
+        instance, earlier_members, earlier_refusals = (
+            with_options(listed, dict(request.options)),
+            len(members),
+            len(refusals),
+        )
+        for direction, dtype in itertools.product(work.directions or Direction, work.dtypes or (FP16, BF16)):
+            try:
+                members.append(convolution_member(instance, request.target, direction, dtype, rank))
+            except NotApplicableError as refusal:
+                refusals.append(f"{instance.name} has no {dtype} {direction}: {refusal}")
+        if named and len(members) == earlier_members:
+            raise InputError(refusals[earlier_refusals])
+    if not members:
+        raise InputError(refusals[0])
+    for reason in refusals if named or request.options else ():
+        print(f"note: {reason}", file=sys.stderr)
+    return members

@@ -13,7 +13,7 @@ import typer
 
 from ckgen.cli.report import BAD_INPUT, CHECK_FAILED, complain
 from ckgen.config.options import parse_settings
-from ckgen.dtypes import dtype_named
+from ckgen.dtypes import DType, dtype_named
 from ckgen.errors import InputError
 from ckgen.inputs import Case, read_problems
 from ckgen.operators.convolution.problem import Convolution, Direction, Layout, Window
@@ -21,6 +21,9 @@ from ckgen.runtime.request import Request
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a case and line.")]
 Jobs = Annotated[int | None, typer.Option("--jobs", "-j", min=1, help="Processes to use.  [default: all cores]")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, whose workers replace the local processes.")
+]
 
 _DIRECTIONS = {"data": Direction.BACKWARD_DATA, "weight": Direction.BACKWARD_WEIGHT} | {d.value: d for d in Direction}
 _LAYOUTS = {"nhwc": Layout.CHANNELS_LAST, "nchw": Layout.CHANNELS_FIRST} | {one.value: one for one in Layout}
@@ -31,6 +34,9 @@ class Work:
     cases: list[Case]
     requests: list[Request]
     had_bad_input: bool
+    directions: tuple[Direction, ...] = ()
+    """With `dtypes`, what was asked for when no problem was given."""
+    dtypes: tuple[DType, ...] = ()
 
     @property
     def pairs(self) -> list[tuple[Case, Request]]:
@@ -93,6 +99,9 @@ def gather_work(
         for key, v in (flags | {"groups": groups, "dtype": dtype, "layout": layout}).items()
         if v is not None
     }
+    if not needs_problem and not problems and given.keys() <= {"dtype"}:
+        dtypes = map(dtype_named, dtype.split(",")) if dtype is not None else ()
+        return Work([], requests, False, tuple(dict.fromkeys(directions)), tuple(dict.fromkeys(dtypes)))
     cases = (
         _cases_from_flags(given, directions or [Direction.BACKWARD_DATA, Direction.BACKWARD_WEIGHT]) if given else []
     )

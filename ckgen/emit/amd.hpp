@@ -102,4 +102,6 @@ template <class V> CK_INLINE void lds_load_transposed(V& value, const char* __re
     using lds_pointer = __attribute__((address_space(3))) vec<short, 4>*;
     value = __builtin_bit_cast(V, __builtin_amdgcn_ds_read_tr16_b64_v4i16((lds_pointer)from));
 }
+#else  // the host's pass reads a kernel too, so it must know the name
+template <class V> __attribute__((device)) void lds_load_transposed(V& value, const char* from);
 #endif

@@ -1,0 +1,1 @@
+"""Instances that take shapes at run time, as a C++ library that needs no Python."""
