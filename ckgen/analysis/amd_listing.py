@@ -24,7 +24,7 @@ _KINDS = {
     Kind.SCRATCH: ("scratch_",),
 }
 _PREFIXES = tuple(prefix for prefixes in _KINDS.values() for prefix in prefixes)
-_TARGET = re.compile(r"amdgcn-amd-amd\w+-\w*-(gfx[0-9a-f]+)")
+_TARGET = re.compile(r"-amd-amd\w+-\w*-(gfx[0-9a-f]+)")
 _DISASSEMBLED_SYMBOL = re.compile(r"(?:[0-9a-f]+ )?<(.+)>:")
 _ADDRESS = re.compile(r"// ([0-9A-Fa-f]{8,16}):")
 _LABEL = re.compile(r'("[^"]+"|[\w.$]+):\s*')

@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
-import networkx as nx
+if TYPE_CHECKING:
+    import networkx as nx
 
 
 class Kind(StrEnum):
@@ -58,6 +60,8 @@ class Loop:
 
 def main_loop(steps: Sequence[Step]) -> Loop | None:
     """The innermost loop with the most matrix instructions; if no loop has any, the longest innermost loop."""
+    import networkx as nx  # It takes longer to import than most commands take to start.
+
     graph: nx.DiGraph[int] = nx.DiGraph()
     for index, step in enumerate(steps):
         successors = (step.jumps_to, index + 1 if step.falls_through else None)
@@ -75,6 +79,8 @@ def main_loop(steps: Sequence[Step]) -> Loop | None:
 
 def _loops(part: nx.DiGraph[int], whole: nx.DiGraph[int]) -> Iterator[set[int]]:
     """A loop is a strongly connected set. Without the step by which it is entered, the loops within it remain."""
+    import networkx as nx
+
     for body in nx.strongly_connected_components(part):
         if len(body) > 1 or any(part.has_edge(index, index) for index in body):
             yield body

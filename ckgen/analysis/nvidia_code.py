@@ -50,7 +50,7 @@ def read_ptx(text: str) -> list[CompiledKernel]:
 
 def _steps(body: str, first_line: int) -> Iterator[Step]:
     labels: dict[str, int] = {}
-    found = []
+    found: list[tuple[int, str | None, str, str, int | None]] = []
     for number, line in enumerate(body.splitlines(), first_line):
         for part in re.findall(r"[^;]*;|[^;]*:\s*$", line.partition("//")[0]):
             if statement := re.match(r"[\s{}]*(?:([\w$]+):(?!:)\s*)?(@!?%?\w+\s+)?([a-z][\w.:]*)?\s*([\w$]*)", part):

@@ -16,6 +16,7 @@ import typer
 from ckgen.analysis.machine_code import KernelReport, inspect_kernel, inspect_program, looks_like_code, read_kernels
 from ckgen.cli.options import Work, takes_work
 from ckgen.cli.report import BAD_INPUT, about, complain, describe, with_progress
+from ckgen.cli.usual_problem import with_usual_problem
 from ckgen.errors import InputError, UnavailableError
 from ckgen.runtime.executable import compile_solution
 from ckgen.targets import target_named
@@ -46,6 +47,7 @@ def _also_takes_files(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @_also_takes_files
+@with_usual_problem
 @takes_work()
 def inspect(
     work: Work,
@@ -62,7 +64,8 @@ def inspect(
 ) -> None:
     """Report registers, spills, LDS, occupancy and the main loop of compiled kernels.
 
-    In place of PROBLEM it takes AMD assembly, llvm-objdump's output, a code object, PTX or a cubin.
+    In place of PROBLEM it takes AMD assembly, llvm-objdump's output, a code object, PTX or a cubin. With neither it
+    takes the backward weight of a 3x3 layer with 256 channels.
     """
     refused = False
     for case, request in with_progress(work.pairs, len(work.pairs), "compiling"):

@@ -12,15 +12,16 @@ from typing import Annotated
 
 import typer
 
-from ckgen.cli.options import Jobs, Json, Work, takes_work
+from ckgen.cli.options import Jobs, Json, Scheduler, Work, takes_work
 from ckgen.cli.report import about, complain, with_progress
+from ckgen.cli.usual_problem import with_usual_problem
 from ckgen.config.instance import Instance
 from ckgen.config.instance_files import instance_toml
 from ckgen.config.options import with_options
 from ckgen.errors import InputError
 from ckgen.generator.pipeline_files import load_pipeline
 from ckgen.operators.convolution.problem import Convolution
-from ckgen.runtime.parallel import cores
+from ckgen.runtime.parallel import workers
 from ckgen.runtime.request import Request
 from ckgen.runtime.solution import choose
 from ckgen.sweep.plot import require_plot, write_plot
@@ -36,6 +37,7 @@ def _file(flag: str, text: str) -> typer.models.OptionInfo:
     return typer.Option(*flag.split(), metavar="FILE", help=text)  # type: ignore[no-any-return]
 
 
+@with_usual_problem
 @takes_work()
 def sweep(
     work: Work,
@@ -52,8 +54,12 @@ def sweep(
     restart: Annotated[bool, typer.Option("--restart", help="Do not resume an interrupted sweep.")] = False,
     json_lines: Json = False,
     jobs: Jobs = None,
+    scheduler: Scheduler = None,
 ) -> None:
-    """Score a space of instances from their descriptors, then compile, check and count the best."""
+    """Score a space of instances from their descriptors, then compile, check and count the best.
+
+    Without a problem it takes the backward weight of a 3x3 layer with 256 channels.
+    """
     given = (read_space(space_file) if space_file else Space()) | parse_space(vary or [])
     space = _with_settings(given, dict(work.requests[0].options))
     csv_to_stdout = str(csv) == "-"
@@ -64,23 +70,24 @@ def sweep(
         require_plot(plot, len(work.pairs))
 
     sweeps: list[Sweep] = []
-    for case, request in work.pairs:
-        effort = Effort(top, rows, jobs or cores(), request.compiler, restart)
-        try:
-            start = _start(case.problem, request, space)
-            result = run_sweep(case.problem, request.target, start, space, effort, with_progress)
-        except InputError as error:
-            complain(about(case, error))
-            continue
-        except KeyboardInterrupt:
-            print("interrupted; run the same command again to resume", file=sys.stderr)
-            raise typer.Exit(INTERRUPTED) from None
-        report = json.dumps(as_json(result)) if json_lines else "\n" * bool(sweeps) + as_table(result)
-        print(report, file=sys.stderr if csv_to_stdout else sys.stdout, flush=True)
-        if result.winner or any(one.passed is False for one in result.candidates):
-            sweeps.append(result)
-        else:
-            complain(about(case, InputError("no candidate is left; widen the space, or mend what was refused")))
+    with workers(jobs, scheduler) as processes:
+        for case, request in work.pairs:
+            effort = Effort(top, rows, processes, request.compiler, restart)
+            try:
+                start = _start(case.problem, request, space)
+                result = run_sweep(case.problem, request.target, start, space, effort, with_progress)
+            except InputError as error:
+                complain(about(case, error))
+                continue
+            except KeyboardInterrupt:
+                print("interrupted; run the same command again to resume", file=sys.stderr)
+                raise typer.Exit(INTERRUPTED) from None
+            report = json.dumps(as_json(result)) if json_lines else "\n" * bool(sweeps) + as_table(result)
+            print(report, file=sys.stderr if csv_to_stdout else sys.stdout, flush=True)
+            if result.winner or any(one.passed is False for one in result.candidates):
+                sweeps.append(result)
+            else:
+                complain(about(case, InputError("no candidate is left; widen the space, or mend what was refused")))
 
     if winners := _winners(sweeps) if output else []:
         _write(output, lambda path: path.write_text(instance_toml(*winners), encoding="utf-8"))
@@ -128,11 +135,11 @@ def _check_outputs(paths: list[Path], space_file: Path | None) -> None:
 
 
 def _winners(sweeps: list[Sweep]) -> list[Instance]:
-    """Named by direction, and with pipelines that are found from any folder."""
+    """Named by direction if there are several, and with pipelines that are found from any folder."""
     seen, winners = Counter[str](), []
     for result in sweeps:
         if result.winner:
-            instance, name = result.winner.instance, f"best_{result.problem.direction}"
+            instance, name = result.winner.instance, f"best_{result.problem.direction}" if len(sweeps) > 1 else "best"
             seen[name] += 1
             if instance.pipeline.endswith(".py"):
                 instance = replace(instance, pipeline=str(Path(instance.pipeline).expanduser().resolve()))

@@ -5,8 +5,10 @@ from __future__ import annotations
 import codecs
 import functools
 import json
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from ckgen.errors import InputError
 
 FORMAT = 1
 _TUNED_PREFIX = "tuned_"
+_TYPOGRAPHY = str.maketrans("\u00a0\u201c\u201d\u2018\u2019", " \"\"''", "\u200b\ufeff")
 
 
 @dataclass(frozen=True)
@@ -99,15 +102,26 @@ def read_toml(path: Path) -> dict[str, Any]:
         data = path.read_bytes()
         is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         text = data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
-        document = _lower_case(tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n")), path)
+        document = _lower_case(_parse(text.replace("\r\n", "\n").replace("\r", "\n"), path), path)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
     version = document.pop("format", FORMAT)
-    if version != FORMAT or isinstance(version, bool):
+    if str(version).strip() not in (str(FORMAT), f"{FORMAT}.0"):
         raise InputError(f"{path} has format = {version!r}, and this ckgen reads format {FORMAT}; upgrade ckgen")
     return document
+
+
+def _parse(text: str, path: Path) -> dict[str, Any]:
+    """Text that is not TOML gets a second try, without what web pages and word processors add to pasted text."""
+    with suppress(tomllib.TOMLDecodeError):
+        return tomllib.loads(text)
+    text = re.sub(r"^[ \t]*```\w*$", "", text.translate(_TYPOGRAPHY), flags=re.MULTILINE)
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1].strip()[:80] if place else ""
+        raise InputError(f"{path} is not valid TOML: {error}" + f", in {line!r}" * bool(line)) from None
 
 
 def _lower_case(table: dict[str, Any], path: Path) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def copy_choices(values: Values, base: OperandOptions, tile: LdsTile, threads: i
         lengths = dict(zip(("k0", "mn", "k1"), options.get("cluster", base.cluster) or (2, 2, 2), strict=True))
         orders = {tuple(axis for axis in order if lengths[axis] > 1): order for order in reversed(_ORDERS)}
         for order in sorted(orders.values()) if threads else [None]:
-            yield replace(base, **options | {"cluster_order": order})
+            yield replace(base, **dict[str, Any](options, cluster_order=order))
 
 
 def _usual_layouts(tile: LdsTile, k1s: tuple[int, ...] | None) -> Iterator[LdsLayout]:

@@ -6,7 +6,6 @@ code that ran it, so a stale entry is never found, and a torn one fails its chec
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import json
 import zlib
@@ -15,8 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ckgen.config.folders import shipped
 from ckgen.runtime.parallel import in_order
+from ckgen.runtime.version import generator_version
 from ckgen.toolchain.cache import cache_directory
 
 FORMAT = 1
@@ -28,20 +27,13 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
-@functools.cache
-def _code_version() -> str:
-    package = Path(__file__).parents[1]
-    paths = [*package.rglob("*.py"), *package.rglob("*.hpp"), *shipped("pipelines").glob("*.py")]
-    return digest(*(zlib.crc32(path.read_bytes()) for path in sorted(paths)))
-
-
 class Journal:
     def __init__(self, name: str, inputs: object = None) -> None:
         """`inputs` is whatever else the results depend on, such as the text of a user's pipeline."""
         self.path = cache_directory() / "sweeps" / f"{name}.journal"
         self.resumed = 0
         """Jobs that did not have to run again."""
-        self._version = digest(FORMAT, _code_version(), inputs)
+        self._version = digest(FORMAT, generator_version(), inputs)
         self._results = dict(_entries(self.path))
 
     def results(self, function: Callable[[Job], Any], jobs: Sequence[Job], processes: int) -> Iterator[Any]:
@@ -56,7 +48,7 @@ class Journal:
                     self._record(key, next(running))
                 yield self._results[key]
         finally:
-            running.close()  # type: ignore[attr-defined]
+            running.close()
 
     def discard(self) -> None:
         self._results.clear()

@@ -13,9 +13,10 @@ from ckgen.devices.base import OutOfMemoryError
 from ckgen.errors import CompileError, InputError
 from ckgen.operators.convolution.problem import Convolution
 from ckgen.runtime.benchmark import benchmark
-from ckgen.runtime.check import check
+from ckgen.runtime.check import check, check_sampled, needs_sampling
 from ckgen.runtime.executable import Executable, compile_solution
 from ckgen.runtime.host_run import HostRunner
+from ckgen.runtime.sampling import with_short_workgroups
 from ckgen.runtime.solution import Solution, solve
 from ckgen.targets import Target
 
@@ -55,13 +56,19 @@ def measure(trial: Trial) -> dict[str, Any]:
         }
         if trial.checked_problem is None:
             return figures
-        small, device = solve(trial.checked_problem, trial.target, trial.instance), open_device(trial.target.name)
-        executable = Executable(small, compile_solution(small, trial.compiler), device)
-        with HostRunner(device) as runner:
-            outcome = check(executable, Checker(small.problem), runner)
-        return figures | {"passed": outcome.passed, "message": outcome.message, "device": device.name}
+        return figures | _checked(solve(trial.checked_problem, trial.target, trial.instance), trial.compiler)
     except (InputError, CompileError) as error:
         return {"refused": str(error)}
+
+
+def _checked(solution: Solution, compiler: str | None) -> dict[str, Any]:
+    if is_sampled := needs_sampling(solution):  # Even one image may be too large.
+        solution = with_short_workgroups(solution, set())
+    device = open_device(solution.program.target.name)
+    executable = Executable(solution, compile_solution(solution, compiler), device)
+    with HostRunner(device) as runner:
+        outcome = check_sampled(executable) if is_sampled else check(executable, Checker(solution.problem), runner)
+    return vars(outcome) | {"device": device.name}
 
 
 def time_on_gpu(trials: tuple[Trial, ...]) -> list[dict[str, Any]]:
@@ -73,11 +80,7 @@ def time_on_gpu(trials: tuple[Trial, ...]) -> list[dict[str, Any]]:
         timings = benchmark(executables, gpu, _ROUNDS)
     except OutOfMemoryError as error:
         raise InputError(f"{error}; use a smaller --batch") from None
-    return [
-        {"passed": one.outcome.passed, "message": one.outcome.message, "device": gpu.name}
-        | {"microseconds": one.microseconds}
-        for one in timings
-    ]
+    return [vars(one.outcome) | {"device": gpu.name, "microseconds": one.microseconds} for one in timings]
 
 
 def _matrix_instructions(solution: Solution) -> int:

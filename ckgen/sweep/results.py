@@ -29,6 +29,7 @@ class Candidate:
     occupancy: int | None = None
     passed: bool | None = None
     message: str | None = None
+    method: str | None = None
     device: str | None = None
     microseconds: float | None = None
 

@@ -15,16 +15,17 @@ from typing import Any
 from ckgen.analysis.accesses import lds_accesses
 from ckgen.config.instance import Instance, OperandOptions
 from ckgen.config.options import with_options
-from ckgen.devices import present_gpus
 from ckgen.errors import InputError, UnavailableError
 from ckgen.generator.tracing import plan_for
 from ckgen.ir.expr import bounds
 from ckgen.operators.convolution.problem import Convolution
+from ckgen.runtime.effort import runs_on_model
 from ckgen.runtime.solution import gemms_of
 from ckgen.sweep.journal import Journal, digest
 from ckgen.sweep.measuring import Trial, cut_down, measure, time_on_gpu
+from ckgen.sweep.pairing import Choice, best_pairs
 from ckgen.sweep.results import Candidate, Refusal, Sweep
-from ckgen.sweep.scoring import Choice, Frame, Job, Refusals, frame_of, load_cycles, score, shortlist, tile_bytes
+from ckgen.sweep.scoring import Frame, Job, Refusals, frame_of, load_cycles, score, tile_bytes
 from ckgen.sweep.space import ALL, LAYOUT_KEYS, Space, combinations
 from ckgen.targets import Target
 from ckgen.toolchain import find_compiler
@@ -71,7 +72,7 @@ def run_sweep(
     candidates = search.best(start)
     seconds = time.perf_counter() - began
 
-    on_gpu = any(gpu.target == target.name for gpu in present_gpus())
+    on_gpu = not runs_on_model(target.name)
     checked = problem if on_gpu else cut_down(problem)
     chosen = [index for index, one in enumerate(candidates) if effort.top and (index < effort.top or one.is_start)]
     trials = {
@@ -166,19 +167,12 @@ class _Search:
                 reason = f"A and B together take {size} bytes of LDS, and {self._target} has {limit}"
                 self.refusals["candidate"].add(reason, a_count * b_count)
 
-        # A pair at places i and j has i x j others that are no worse, so only those up to `rows` can be needed.
-        first, second = (shortlist(choices[name], self._rows) for name in "ab")
-        pairs = sorted(
-            (max(a_tier, b_tier), a.cycles + b.cycles, a.conflict_cycles + b.conflict_cycles, i + j, i, j)
-            for i, (a_tier, a) in enumerate(first)
-            for j, (b_tier, b) in enumerate(second)
-            if ((i + 1) * (j + 1) <= self._rows or a_tier == b_tier == 0) and frame.lds_bytes(a.bytes, b.bytes) <= limit
-        )
+        pairs = best_pairs(choices["a"], choices["b"], self._rows, lambda a, b: frame.lds_bytes(a, b) <= limit)
         bare, steps = replace(instance, a=OperandOptions(), b=OperandOptions()), _steps(self._problem, instance.tile)
-        for place, (_, cycles, conflicts, _, i, j) in enumerate(pairs[: self._rows]):
+        for place, (a, b) in enumerate(pairs):
             # Each tile or pipeline gets its best compiled before any gets a second: the model cannot tell them apart.
-            paired = with_options(bare, first[i][1].options | second[j][1].options)
-            self._pairs.append(((place, steps * cycles, steps * conflicts), paired))
+            order = place, steps * (a.cycles + b.cycles), steps * (a.conflict_cycles + b.conflict_cycles)
+            self._pairs.append((order, with_options(bare, a.options | b.options)))
 
     def _candidate(self, instance: Instance, *, is_start: bool) -> Candidate:
         frame, plan = frame_of(self._problem, self._target, instance)

@@ -6,7 +6,7 @@ import functools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,7 +18,6 @@ from ckgen.blocks.gemm_plan import plan_gemm
 from ckgen.blocks.lds_tile import LdsTile
 from ckgen.blocks.plan import KernelPlan, ThreadStaging, TmaStaging
 from ckgen.config.instance import Instance, OperandOptions
-from ckgen.config.options import options_of
 from ckgen.descriptors import LdsLayout
 from ckgen.errors import InputError
 from ckgen.generator.layout_search import Operand, completed
@@ -27,6 +26,7 @@ from ckgen.generator.tracing import plan_for, trace_program
 from ckgen.operators.convolution.problem import Convolution
 from ckgen.runtime.solution import solve
 from ckgen.sweep.choices import copy_choices, layout_choices
+from ckgen.sweep.pairing import Choice, contenders
 from ckgen.sweep.space import Space
 from ckgen.targets import Target
 
@@ -47,23 +47,6 @@ class Frame:
         """Of a kernel whose tiles have these sizes."""
         padded_a, padded_b = (-(-size // _REGION_ALIGNMENT) * _REGION_ALIGNMENT for size in (a, b))
         return max(self.least_lds_bytes, self.buffers * (padded_a + padded_b) if self.buffers > 1 else padded_a + b)
-
-
-@dataclass(frozen=True)
-class Choice:
-    """One operand's options and their modelled figures for a K step. All fields are as JSON gives them back."""
-
-    options: dict[str, Any]
-    cycles: int
-    conflict_cycles: int
-    bytes: int
-    instructions: int
-    style: str
-    """Choices that agree in this and in their figures are likely to compile alike."""
-
-    @property
-    def rank(self) -> tuple[int, ...]:
-        return self.cycles, self.conflict_cycles, self.bytes, self.instructions, len(self.options)
 
 
 @dataclass(frozen=True)
@@ -143,22 +126,10 @@ def score(job: Job) -> dict[str, Any]:
             choices.append(outcome)
     return {
         "frame": vars(frame),
-        "best": [vars(choice) for _, choice in shortlist(choices, job.keep)],
+        "best": [vars(choice) for choice in contenders(choices, job.keep)],
         "sizes": list(Counter(choice.bytes for choice in choices).items()),
         "refusals": refusals.most_common(),
     }
-
-
-def shortlist(choices: Iterable[Choice], count: int) -> list[tuple[int, Choice]]:
-    """With its tier, each of: those that nothing beats in both cycles and bytes, then the best others, then repeats."""
-    seen, smallest, tiers = set(), None, []
-    for choice in sorted(choices, key=lambda one: one.rank):
-        likeness = choice.rank[:-1], choice.style
-        is_on_front = smallest is None or choice.bytes < smallest
-        tiers.append((0 if is_on_front else 2 if likeness in seen else 1, choice))
-        smallest = choice.bytes if is_on_front else smallest
-        seen.add(likeness)
-    return sorted(tiers, key=lambda pair: pair[0])[:count]
 
 
 def _outcomes(job: Job, plan: KernelPlan) -> Iterator[Choice | InputError]:
@@ -187,6 +158,7 @@ class _Scorer:
     def __init__(self, plan: KernelPlan, name: str) -> None:
         self._plan, self._name = plan, name
         self._source = source_of(getattr(plan.gemms.any(), name))
+        self._reads: dict[LdsTile, LdsAccess] = {}
 
     def choice(self, options: OperandOptions) -> Choice:
         plan, name, index = self._plan, self._name, "ab".index(self._name)
@@ -203,21 +175,30 @@ class _Scorer:
         assert whole.layout
         tile = operand.tile(whole.layout)
         copy = plan_copy(name, tile, plan.threads, self._source, whole)
-        fragments = plan_gemm(target, instruction, (waves, waves), tile, tile).a
-        accesses = [write_access("", target, copy), read_access("", target, fragments, plan.gemm_waves)]
+        if tile not in self._reads:
+            fragments = plan_gemm(target, instruction, (waves, waves), tile, tile).a
+            self._reads[tile] = read_access("", target, fragments, plan.gemm_waves)
+        accesses = [write_access("", target, copy), self._reads[tile]]
         return self._choice(options, accesses, _load_cycles(copy, target.wave_size), tile.bytes)
 
     def _choice(self, options: OperandOptions, accesses: list[LdsAccess], loads: int, size: int) -> Choice:
-        flat = options_of(Instance(**{self._name: options}))  # type: ignore[arg-type]
         layout = options.layout or LdsLayout()
+        given = (_layout_options(layout) if options.layout else {}) | vars(options) | {"layout": None}
         return Choice(
-            {key: value for key, value in flat.items() if key.startswith(f"{self._name}.")},
+            {f"{self._name}.{key}": value for key, value in given.items() if value is not None},
             cycles=loads + sum(access.cost for access in accesses),
             conflict_cycles=sum(access.conflict_cycles for access in accesses),
             bytes=size,
             instructions=sum(access.count for access in accesses),
-            style=f"{layout.k1} {layout.swizzle} {bool(layout.period)}",
+            k1=layout.k1,
+            style=f"{layout.swizzle} {bool(layout.period)}",
         )
+
+
+@functools.lru_cache(maxsize=16)
+def _layout_options(layout: LdsLayout) -> dict[str, Any]:
+    usual = vars(LdsLayout())
+    return {key: value for key, value in vars(layout).items() if key == "k1" or value != usual[key]}
 
 
 def _load_cycles(copy: CopyPlan, wave_size: int) -> int:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ckgen.config.instance_files import beside, flattened, read_toml
-from ckgen.config.options import OPTION_TYPES, converted, option_named
+from ckgen.config.options import OPTION_TYPES, converted, suggestion
 from ckgen.descriptors import LdsLayout
 from ckgen.errors import InputError
 
@@ -95,9 +95,13 @@ def space_from(written: Iterable[tuple[str, Any]]) -> Space:
 
 def _keys(written: str) -> list[str]:
     key = written.strip().lower().replace("-", "_")
-    if key == "layout" or f"a.{key}" in OPTION_TYPES:
+    known = [*OPTION_TYPES, "a.layout", "b.layout"]
+    if f"a.{key}" in known:
         return [f"a.{key}", f"b.{key}"]
-    return [key if key in ("a.layout", "b.layout") else option_named(written)]
+    if key not in known:
+        both = [name[2:] for name in known if name.startswith("a.")]
+        raise InputError(f"option {written!r} is unknown; {suggestion(key, known + both)}")
+    return [key]
 
 
 def _values(key: str, given: Any) -> tuple[Any, ...]:

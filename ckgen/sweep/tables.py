@@ -8,6 +8,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+from ckgen.checking import Method
 from ckgen.config.options import as_text, options_of
 from ckgen.inputs import driver_line
 from ckgen.sweep.results import Candidate, Sweep
@@ -34,7 +35,7 @@ _WIDTH = 120
 def as_json(sweep: Sweep) -> dict[str, Any]:
     candidates = [
         _figures(sweep, place, one)
-        | {"options": options_of(one.instance), "message": one.message}
+        | {"options": options_of(one.instance), "message": one.message, "method": one.method}
         | {"accesses": [{key: getattr(access, key) for key in _ACCESS_FIELDS} for access in one.accesses]}
         for place, one in enumerate(sweep.candidates, 1)
     ]
@@ -147,6 +148,7 @@ def _notes(sweep: Sweep) -> list[str]:
         f"Checked{' and timed' * was_timed} on the {device}{cut * (sweep.checked_batch < sweep.problem.batch)}."
         + " Nothing was timed." * (not was_timed)
     )
+    notes += ["Only sampled tiles were checked."] * any(one.method == Method.TILES for one in sweep.candidates)
     failures = [(place, one) for place, one in enumerate(sweep.candidates, 1) if one.passed is False]
     return notes + [_wrapped(f"FAIL {label(place, one)}: {one.message}", 5) for place, one in failures]
 

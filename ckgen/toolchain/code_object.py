@@ -50,7 +50,7 @@ class CodeObject:
 
     @property
     def target(self) -> str:
-        return str(self.metadata["amdhsa.target"].split("--")[1].split(":")[0])
+        return str(self.metadata["amdhsa.target"].split(":")[0].split("-", 4)[-1])
 
     @property
     def kernels(self) -> list[KernelMetadata]:

@@ -1,0 +1,40 @@
+"""The quality of the default instances' machine code."""
+
+import pytest
+
+from benchmarks.main_loops import ours
+from ckgen.analysis.machine_code import inspect_program
+from ckgen.config.instance_files import shipped_instances
+from ckgen.operators.convolution.problem import Direction
+from ckgen.toolchain import AMD_TARGETS
+from tests.analysis.layers import compiled, layer
+
+DEFAULTS = [
+    (target, name)
+    for name, entry in shipped_instances().items()
+    for target in entry.default_on
+    if target in AMD_TARGETS
+]
+
+
+@pytest.mark.parametrize(
+    ("direction", "instance", "matrix", "limit"),
+    [("backward_weight", "tile_128x128x32", 16, 95), ("backward_data", "tile_128x256x32", 32, 150)],
+)
+def test_the_main_loop_is_short_and_free_of_traced_conflicts(direction, instance, matrix, limit):
+    report, conflicts, _ = ours("gfx942", Direction(direction), instance)
+    assert report.loop.mix["matrix"] == matrix
+    assert len(report.loop.steps) <= limit
+    assert conflicts == 0
+
+
+def test_the_benchmark_does_trace_conflicts():
+    assert ours("gfx942", Direction.BACKWARD_WEIGHT, "ck_packed")[1] > 0
+
+
+@pytest.mark.parametrize("direction", ["backward_weight", "backward_data"])
+@pytest.mark.parametrize(("target", "instance"), DEFAULTS)
+def test_no_default_instance_spills(target, instance, direction):
+    solution, binary = compiled(layer(direction), target, instance)
+    for report in inspect_program(solution.program, binary):
+        assert (report.kernel.spills, report.kernel.scratch_bytes, report.warnings) == (0, 0, ())
