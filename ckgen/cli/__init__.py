@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from ckgen.cli.banks import banks
 from ckgen.cli.bench import bench
 from ckgen.cli.check import check
 from ckgen.cli.generate import generate
@@ -14,10 +15,11 @@ from ckgen.cli.inspect import inspect
 from ckgen.cli.listings import doctor, instances
 from ckgen.cli.report import BAD_INPUT, complain
 from ckgen.cli.sweep import sweep
+from ckgen.cli.tune import tune
 from ckgen.errors import CkgenError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (check, generate, sweep, inspect, bench, instances, doctor):
+for command in (check, generate, banks, sweep, inspect, tune, bench, instances, doctor):
     app.command()(command)
 
 
