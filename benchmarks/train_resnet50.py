@@ -7,6 +7,7 @@ that the gradients or the losses part by more than the limits below.
 """
 
 import argparse
+import collections
 import copy
 import json
 import statistics
@@ -62,10 +63,21 @@ def compare_first_step(theirs: nn.Module, ours: nn.Module, batch: tuple, dtype: 
             y = layer(x)
         return torch.autograd.grad(y, [layer.weight, x][: 1 + x.requires_grad], dy)
 
-    pairs = list(zip(convolutions(ours), convolutions(theirs), strict=True))
-    layers = [map(difference, gradients(own, *seen[other]), gradients(other, *seen[other])) for own, other in pairs]
-    weights = [difference(own.weight.grad, other.weight.grad) for own, other in pairs]
-    return {"worst_layer": worst([one for layer in layers for one in layer]), "worst_weight": worst(weights)}
+    found = collections.defaultdict(list)
+    for own, other in zip(convolutions(ours), convolutions(theirs), strict=True):
+        x, dy = seen[other]
+        found["worst_weight"].append(difference(own.weight.grad, other.weight.grad))
+        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+            exact_x, exact_w, exact_dy = (one.to(dtype).float() for one in (x, other.weight, dy))
+            exact = (
+                nn.grad.conv2d_weight(exact_x, exact_w.shape, exact_dy, other.stride, other.padding),
+                nn.grad.conv2d_input(exact_x.shape, exact_w, exact_dy, other.stride, other.padding),
+            )
+        for by_ckgen, by_cudnn, in_fp32 in zip(gradients(own, x, dy), gradients(other, x, dy), exact, strict=False):
+            found["worst_layer"].append(difference(by_ckgen, by_cudnn))
+            found["ckgen_from_fp32"].append(difference(by_ckgen, in_fp32))
+            found["cudnn_from_fp32"].append(difference(by_cudnn, in_fp32))
+    return {name: worst(values) for name, values in found.items()}
 
 
 def worst(values: list[float]) -> float:
