@@ -53,7 +53,8 @@ def write_plot(sweeps: Sequence[Sweep], path: Path) -> None:
         row = part.subplots(1, len(keys), sharey=True, squeeze=False)[0]
         for axes, key in zip(row, keys, strict=True):
             _draw(axes, sweep, key)
-        row[0].set_ylabel("modelled LDS cycles a step")
+        has_several_tiles = len({one.steps for one in sweep.candidates}) > 1
+        row[0].set_ylabel("modelled LDS cycles a step" + "\nof the best tile's size" * has_several_tiles)
         part.suptitle(f"{sweep.problem.direction} of {sweep.problem.name} for {sweep.target}", fontsize=10)
         handles, names = row[keys.index("lds_bytes")].get_legend_handles_labels()
         part.legend(handles, names, loc="outside lower center", ncols=len(names), frameon=False)
@@ -69,8 +70,9 @@ def _draw(axes: Axes, sweep: Sweep, key: str) -> None:
         if (value := getattr(one, key)) is not None:
             usual = "start" if one.is_start else "conflicts" if one.conflict_cycles else "no conflict"
             style = "winner" if one is sweep.winner else "failed its check" if one.passed is False else usual
-            points[style].append((value, one.lds_cycles))
-            names[value, one.lds_cycles].append(label(place, one))
+            cycles = one.lds_cycles * one.steps // sweep.candidates[0].steps
+            points[style].append((value, cycles))
+            names[value, cycles].append(label(place, one))
     for order, (style, (marker, colour, size)) in enumerate(_STYLES.items()):
         if style in points:
             x, y = zip(*points[style], strict=True)

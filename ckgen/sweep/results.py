@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ckgen.analysis.accesses import LdsAccess
@@ -50,19 +51,28 @@ class Candidate:
     def conflict_cycles(self) -> int:
         return sum(access.conflict_cycles for access in self.accesses)
 
-    @property
-    def rank(self) -> tuple[float, ...]:
+
+def ranked(candidates: Sequence[Candidate], target: Target) -> tuple[Candidate, ...]:
+    """Best first."""
+    # PTX says too little about the machine code, and a loop that was unrolled away cannot be compared with one.
+    counts_loops = target.is_amd and all(one.loop_instructions for one in candidates if one.passed is not None)
+
+    def rank(one: Candidate) -> tuple[float, ...]:
+        # An instruction holds a SIMD for 4 cycles, and 4 SIMDs share the waves.
+        instruction_cycles = (one.loop_instructions or 0) * math.prod(one.instance.waves) if counts_loops else 0
         return (
-            {True: 0, None: 1, False: 2}[self.passed],
-            self.microseconds or math.inf,
-            bool(self.scratch_bytes),
-            self.steps * (self.lds_cycles + self.load_cycles),
-            self.steps * self.conflict_cycles,
-            self.steps * (self.loop_instructions or 0),
-            -(self.occupancy or 0),
-            self.lds_bytes,
-            self.registers or 0,
+            {True: 0, None: 1, False: 2}[one.passed],
+            one.microseconds or math.inf,
+            bool(one.scratch_bytes),
+            one.steps * (one.lds_cycles + one.load_cycles + instruction_cycles),
+            one.steps * one.conflict_cycles,
+            one.steps * (one.loop_instructions or 0),
+            -(one.occupancy or 0),
+            one.lds_bytes,
+            one.registers or 0,
         )
+
+    return tuple(sorted(candidates, key=rank))
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from ckgen.runtime.solution import gemms_of
 from ckgen.sweep.journal import Journal, digest
 from ckgen.sweep.measuring import Trial, cut_down, measure, time_on_gpu
 from ckgen.sweep.pairing import Choice, best_pairs
-from ckgen.sweep.results import Candidate, Refusal, Sweep
+from ckgen.sweep.results import Candidate, Refusal, Sweep, ranked
 from ckgen.sweep.scoring import Frame, Job, Refusals, frame_of, load_cycles, score, tile_bytes
 from ckgen.sweep.space import ALL, LAYOUT_KEYS, Space, combinations
 from ckgen.targets import Target
@@ -92,7 +92,7 @@ def run_sweep(
     return Sweep(
         problem,
         target,
-        tuple(sorted(kept, key=lambda one: one.rank)),
+        ranked(kept, target),
         search.valid,
         (search.scored["a"], search.scored["b"]),
         tuple(Refusal(what, n, why) for what, some in search.refusals.items() for why, n in some.most_common()),

@@ -19,6 +19,7 @@ _HEADINGS = {
     "bank_cycles": "bank",
     "conflict_cycles": "conflict",
     "load_cycles": "load",
+    "steps": "steps",
     "loop_instructions": "loop",
     "address_instructions": "address",
     "lds_bytes": "LDS bytes",
@@ -110,7 +111,7 @@ def _figure_lines(candidates: Sequence[Candidate]) -> list[str]:
     columns = [["#", *(label(place, one) for place, one in enumerate(candidates, 1))]]
     for key, heading in _HEADINGS.items():
         values = [getattr(one, key) for one in candidates]
-        if any(values) or key.endswith("cycles"):
+        if len(set(values)) > 1 if key == "steps" else any(values) or key.endswith("cycles"):
             columns.append([heading, *map(text, values)])
     if any(one.passed is not None for one in candidates):
         columns.append(["check", *({True: "pass", False: "FAIL", None: "-"}[one.passed] for one in candidates)])
@@ -138,6 +139,8 @@ def _option_lines(candidates: Sequence[Candidate]) -> list[str]:
 
 def _notes(sweep: Sweep) -> list[str]:
     notes = ["Cycles are modelled, for one K step of a workgroup; LDS cycles take the larger of issue and bank."]
+    if any("A write" not in (access.name for access in one.accesses) for one in sweep.candidates):
+        notes.append("Copies straight to LDS, and wgmma's reads, are not modelled and add no LDS cycles.")
     notes += ["* is the instance that the sweep started from."] * any(one.is_start for one in sweep.candidates)
     if not (device := next((one.device for one in sweep.candidates if one.device), None)):
         return [*notes, "Nothing was compiled or checked."]

@@ -79,3 +79,13 @@ def test_bad_input_is_refused_before_any_work(capsys, words, message):
     result = invoke(capsys, "sweep", *WEIGHT, *words)
     assert (result.status, result.out) == (2, "")
     assert message in result.err
+
+
+def test_tiles_are_ranked_by_their_cycles_over_the_whole_problem(capsys):
+    words = "--vary", "tile=32x32x32,64x64x32,32x32x64", "--top", 0, "--csv", "-"
+    result = invoke(capsys, "sweep", *WEIGHT, *words)
+    rows = list(csv.DictReader(io.StringIO(result.out)))
+    totals = [int(row["steps"]) * (int(row["lds_cycles"]) + int(row["load_cycles"])) for row in rows]
+    assert {row["tile"]: int(row["steps"]) for row in rows} == {"32x32x32": 15, "64x64x32": 9, "32x32x64": 10}
+    assert totals == sorted(totals)
+    assert " steps " in result.err

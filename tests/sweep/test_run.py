@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import pytest
 
@@ -11,6 +12,7 @@ from ckgen.runtime.benchmark import Timing
 from ckgen.runtime.check import Outcome
 from ckgen.runtime.solution import solve
 from ckgen.sweep import journal, measuring, run
+from ckgen.sweep.results import ranked
 from ckgen.sweep.run import Effort, run_sweep
 from ckgen.sweep.scoring import load_cycles
 from ckgen.sweep.space import parse_space
@@ -129,3 +131,12 @@ class TestResuming:
 
     def test_restart(self, path):
         self.assert_resumes(0, restart=True)
+
+
+def test_a_layout_pays_for_its_instructions():
+    lean = sweep("a.k1=8").winner
+    lean = replace(lean, passed=True, loop_instructions=100)
+    bloated = replace(lean, load_cycles=lean.load_cycles - 100, loop_instructions=130)
+    thrifty = replace(bloated, loop_instructions=120)
+    assert ranked([bloated, lean, thrifty], TARGETS["gfx942"]) == (thrifty, lean, bloated)
+    assert ranked([bloated, lean, thrifty], TARGETS["sm_90"]) == (thrifty, bloated, lean)
