@@ -87,7 +87,7 @@ def counters() -> dict[tuple[str, str], int]:
     """By kernel and metric."""
     if not shutil.which("ncu"):
         raise UnavailableError("ncu is not on the path; install Nsight Compute")
-    command = ["ncu", "--csv", "--print-units", "base", "--clock-control", "none"]
+    command = ["ncu", "--csv", "--print-units", "base", "--print-kernel-base", "function", "--clock-control", "none"]
     command += ["--metrics", ",".join(map(METRIC.format, PREFIXES)), sys.executable, __file__, "--launch-only"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     rows = list(csv.DictReader(line for line in done.stdout.splitlines() if line.startswith('"')))
