@@ -24,6 +24,8 @@ _OUT_OF_MEMORY = 2
 _KERNEL_FAULTS = {700, 702, 710, *range(714, 720)}
 """Illegal address, timeout, assertion, and the traps. They poison the context, so any later call reports them."""
 _TENSOR_MAP_BYTES = _TENSOR_MAP_ALIGNMENT = 128
+_OVERRUN_BIT = 1 << 21
+"""In a tensor map's second word."""
 _TENSOR_MAP_TYPES = {"fp16": "FLOAT16", "bf16": "BFLOAT16", "fp32": "FLOAT32"}
 _SWIZZLES = {0: "NONE", 32: "32B", 64: "64B", 128: "128B"}
 _PREPARED_LAUNCHES = 256
@@ -175,10 +177,13 @@ class CudaDevice:
                 "a box row must fit the swizzle, a box length is at most 256 and an element stride at most 8"
             ) from None
         words = np.frombuffer(ctypes.string_at(encoded.getPtr(), _TENSOR_MAP_BYTES), np.uint64).copy()
-        # Drivers up to 13.1 can set a bit that lets TMA touch memory past a small tensor. CUTLASS clears it too.
-        if self._driver_version <= 13010 and tensor_map.span_bytes < 128 * 1024:
-            words[1] &= ~np.uint64(1 << 21)
+        if self.may_overrun(tensor_map):
+            words[1] &= ~np.uint64(_OVERRUN_BIT)
         return words.tobytes()
+
+    def may_overrun(self, tensor_map: TensorMap) -> bool:
+        """Drivers up to 13.1 can set a bit that lets TMA touch memory past a small tensor. CUTLASS clears it too."""
+        return bool(self._driver_version <= 13010 and tensor_map.span_bytes < 128 * 1024)
 
 
 def _encoding_call(tensor_map: TensorMap) -> tuple[Any, ...]:
@@ -316,11 +321,14 @@ class BoundLaunches:
         self._prepared = launches  # Owns the memory of the arguments.
         self._pointers: list[tuple[int, ctypes.c_uint64]] = []
         self._maps: list[tuple[int, Any]] = []
+        self._overrun_words: list[ctypes.c_uint64] = []
         for call, launch, places in launches:
             for argument, place in places.items():
                 value = launch.values[argument]
-                if isinstance(call.arguments[argument], TensorMap):
+                if isinstance(tensor_map := call.arguments[argument], TensorMap):
                     self._maps.append((place, self._driver.CUtensorMap(_ptr=ctypes.addressof(value))))
+                    if device.may_overrun(tensor_map):
+                        self._overrun_words.append(ctypes.c_uint64.from_buffer(value, 8))
                 else:
                     self._pointers.append((place, ctypes.c_uint64.from_buffer(value)))
         self._addresses: Sequence[int] | None = None
@@ -340,6 +348,8 @@ class BoundLaunches:
                     for place, tensor_map in self._maps:
                         if status := driver.cuTensorMapReplaceAddress(tensor_map, addresses[place])[0]:
                             _fail("cuTensorMapReplaceAddress", status)
+                    for word in self._overrun_words:
+                        word.value &= ~_OVERRUN_BIT
                     self._addresses = addresses
                 if stream != self._stream:
                     for config, _, _ in self._launches:

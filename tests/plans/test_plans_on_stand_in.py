@@ -1,6 +1,7 @@
 """What a plan asks of the CUDA driver, seen through the real bindings."""
 
 import ctypes
+import importlib.util
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from unittest import mock
@@ -38,6 +39,7 @@ class Driver(cuda_driver.CudaDriver):
 
     def cuTensorMapReplaceAddress(self, tensor_map: POINTER, address: POINTER):
         put(tensor_map, POINTER, address)
+        put(tensor_map + 8, POINTER, 1 << 21)
         return cuda_driver.INVALID_VALUE if tensor_map % 64 or address % 16 else 0
 
     def cuLaunchKernelEx(self, address: POINTER, function: POINTER, parameters: POINTER, extra: POINTER):
@@ -79,6 +81,7 @@ def test_a_warm_execute_only_patches_and_launches(driver, instance):
         gemm, reduction = driver.launches[-2:]
         assert (addresses_in(gemm), addresses_in(reduction)) == ({x, y, space}, {space, w})
         assert gemm.stream == reduction.stream == (0, 0x5700, 0x5800, 0)[turn]
+        assert (gemm.attribute, reduction.attribute) == (None, [6, 1])
     patches = ["cuTensorMapReplaceAddress"] * 2 * (instance == TMA)
     assert driver.calls == [
         "cuCtxGetCurrent",
@@ -120,6 +123,48 @@ def test_arrays_come_through_dlpack(driver):
     assert addresses_in(driver.launches[-2]) == {x.address, y.address, space.address}
     with pytest.raises(ckgen.InputError, match=r"w is fp16 \(8, 64, 8, 8\)"):
         plan.execute(x, y, y, workspace=space)
+
+
+@on_stand_in()
+def test_the_overrun_bit_stays_clear_in_a_patched_map(driver):
+    plan = new_plan(instance=TMA)
+    plan.execute(256, 512, 768, workspace=(1024, plan.workspace_bytes))
+    _, launch, _ = plan._executable._bound._prepared[0]
+    assert [value.raw[8:16] for value in launch.values if len(value) == 128] == [bytes(8)] * 2
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs the torch extra")
+@on_stand_in()
+def test_pytorch_s_tensors_are_checked_on_every_call_and_bring_their_stream(driver):
+    import torch
+
+    class OnGpu(torch.Tensor):
+        is_cuda, ordinal = True, 0
+
+        def get_device(self):
+            return self.ordinal
+
+    def tensor(description, dtype=torch.float16):
+        return torch.empty_strided(*description[1:], dtype=dtype).as_subclass(OnGpu)
+
+    plan, elsewhere = new_plan(instance=TMA), tensor(IMAGE)
+    space, elsewhere.ordinal = torch.empty(plan.workspace_bytes, dtype=torch.uint8).as_subclass(OnGpu), 1
+    with mock.patch.object(torch._C, "_cuda_getCurrentRawStream", lambda gpu: 0x5900 + gpu, create=True):
+        for x, w, y in [list(map(tensor, (IMAGE, WEIGHT, IMAGE))) for _ in range(2)]:
+            plan.execute(x, w, y, workspace=space)
+            assert addresses_in(driver.launches[-2]) == {x.data_ptr(), y.data_ptr(), space.data_ptr()}
+            assert driver.launches[-2].stream == 0x5900
+    for wrong, workspace, message in [
+        (x.contiguous(), space, "with strides"),
+        (x[1:], space, r"\(7, 64"),
+        (tensor(IMAGE, torch.bfloat16), space, "x is bf16"),
+        (x.as_subclass(torch.Tensor), space, "x is not on a GPU"),
+        (elsewhere, space, "x is on GPU 1"),
+        (x, space[1:], "the workspace has"),
+        (x, torch.cat([space, space])[::2], "gaps"),
+    ]:
+        with pytest.raises(ckgen.InputError, match=message):
+            plan.execute(wrong, w, y, workspace=workspace)
 
 
 @on_stand_in()
