@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -14,6 +15,7 @@ from ckgen.operators.convolution.geometry import shape_values
 from ckgen.operators.convolution.problem import Direction, Window
 from ckgen.runtime.executable import Executable, compile_solution
 from tests.cli.invoking import invoke
+from tests.export.emulated_runtime import run_emulated
 from tests.operators.convolution.problems import layer
 from tests.running import solution_for
 
@@ -41,7 +43,7 @@ def build(folder, *options):
     return folder / "build" / "example"
 
 
-def hip_options():
+def hip_options(flags=""):
     """conda-forge has ROCm's compiler and runtime but not HIP's headers; Triton's wheel has those."""
     rocm, triton = Path(os.environ.get("ROCM_PATH", "/nowhere")), importlib.util.find_spec("triton")
     if not (triton and (rocm / "bin/clang++").exists()):
@@ -53,7 +55,7 @@ def hip_options():
         f"-DCMAKE_HIP_COMPILER_ROCM_ROOT={rocm}",
         f"-DCMAKE_PREFIX_PATH={rocm}",
         f"-DCMAKE_BUILD_RPATH={rocm}/lib",
-        f"-DCMAKE_HIP_FLAGS={paths} --hip-version=7.1.0",
+        f"-DCMAKE_HIP_FLAGS={paths} --hip-version=7.1.0 {flags}",
     )
 
 
@@ -131,11 +133,20 @@ def test_amd_build_launches_what_python_does(capsys, tmp_path):
     ]
 
 
-def test_amd_build_of_the_example(capsys, tmp_path):
-    options, target = hip_options(), "gfx908"
-    words = "--dimensions", 3, "--instance", "runtime_shapes_atomic_128x128x32", "--dtype", "bf16"
-    generate(capsys, tmp_path, "--target", target, *words)
-    assert f"amdgcn-amd-amdhsa--{target}".encode() in build(tmp_path, *options).read_bytes()
+def test_the_example_passes_on_the_machine_code_of_its_amd_build(capsys, tmp_path):
+    options = hip_options("-save-temps=obj")
+    generate(capsys, tmp_path, "--target", "gfx942", "--dimensions", 3, "--instance", SMALL, "--dtype", "fp16")
+    example = build(tmp_path, *options)
+    listings = [path.read_text() for path in example.parent.rglob("*_runtime_shapes_*gfx942.s")]
+    assert run_emulated(example, "gfx942", listings) == (0, ["15 of 15 runs are right"])
+
+    without_stores = [re.sub(r"buffer_store_dwordx[24] .*", "s_nop 0", one) for one in listings]
+    status, printed = run_emulated(example, "gfx942", without_stores)
+    assert (status, printed[0], printed[-1]) == (
+        1,
+        f"forward_fp16_{SMALL} gives a wrong result",
+        "0 of 15 runs are right",
+    )
 
 
 def test_nvidia_build(capsys, tmp_path):
