@@ -8,6 +8,7 @@ from ckgen.blocks.async_copy import AsyncPlan
 from ckgen.blocks.copy_plan import CopyPlan
 from ckgen.blocks.epilogue import EpiloguePlan
 from ckgen.blocks.gemm_plan import GemmPlan
+from ckgen.blocks.packing import Packing
 from ckgen.blocks.split_k import Partials
 from ckgen.blocks.tile_map import TileMap
 from ckgen.blocks.tma_plan import TmaPlan
@@ -58,3 +59,4 @@ class KernelPlan:
     gemm_waves: int
     """The waves that multiply; a producer wave comes after them."""
     threads: int
+    packing: Packing | None = None

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ckgen.blocks.output import Output
-from ckgen.descriptors import Descriptor, Freeze
+from ckgen.descriptors import Descriptor, Freeze, Slice, Unmerge
 from ckgen.descriptors.transforms import product, to_digits
 from ckgen.descriptors.views import GemmBatch, View
 from ckgen.dtypes import FP32
@@ -37,20 +37,26 @@ class Partials:
     columns: Index
     """N, rounded up to whole vectors."""
     atomic: bool = False
+    start: int = 0
+    """Bytes of the workspace that come before them."""
 
     @staticmethod
-    def of(gemms: GemmBatch, splits: Index, atomic: bool = False) -> Partials:
+    def of(gemms: GemmBatch, splits: Index, atomic: bool = False, start: int = 0) -> Partials:
         result = gemms.any().c
         columns = ceil_div(result.length("n"), _VECTOR) * _VECTOR
-        return Partials(gemms, 1 if atomic else splits, result.length("m"), columns, atomic)
+        return Partials(gemms, 1 if atomic else splits, result.length("m"), columns, atomic, start)
 
     @property
     def buffer(self) -> Buffer:
-        return Buffer(WORKSPACE, FP32, product([self.splits, self.gemms.count, self.rows, self.columns, FP32.bytes]))
+        return Buffer(WORKSPACE, FP32, self.start + self.splits * self._vectors * _VECTOR * FP32.bytes)
 
     def view(self, split: Index, batch: Index) -> View:
         split = 0 if self.atomic else split
-        whole = Descriptor.packed({"split": self.splits, "batch": self.gemms.count, "m": self.rows, "n": self.columns})
+        lengths = {"split": self.splits, "batch": self.gemms.count, "m": self.rows, "n": self.columns}
+        skipped, size = self.start // FP32.bytes, product(list(lengths.values()))
+        whole = Descriptor.packed({"all": skipped + size}).transform(
+            Slice("all", skipped, size), Unmerge("all", lengths)
+        )
         return View(
             self.buffer, whole.transform(Freeze("split", split), Freeze("batch", batch)), {"m": ("m",), "n": ("n",)}
         )
@@ -105,7 +111,7 @@ class Partials:
             parts = registers("parts", FP32, _VECTOR, loads)
             for i in unrolled(loads, "i"):
                 split = let("split", first + i * teams + team)
-                offset = (split * vectors + index) * total.bytes
+                offset = self.start + (split * vectors + index) * total.bytes
                 emit(GlobalLoad(parts[i], self.buffer, offset, (split < self.splits) & (index < vectors)))
             for i in unrolled(loads, "i"):
                 emit(SetRegister(total, total + parts[i]))

@@ -18,6 +18,7 @@ from ckgen.errors import NotApplicableError
 from ckgen.ir.expr import (
     INT32_MAX,
     AnyIndex,
+    Expr,
     Index,
     Op,
     Var,
@@ -83,7 +84,7 @@ def padded_to_boxes(gemms: GemmBatch) -> GemmBatch:
     sample = gemms.any()
     channels = {
         list(view.dimensions(axis))[-1]
-        for view in (sample.a, sample.b)
+        for view in ((sample.a,) if gemms.packs_b else (sample.a, sample.b))
         for axis in view.axes
         if view.is_contiguous(axis) and len(view.dimensions(axis)) > 1
     }
@@ -166,7 +167,9 @@ class _Matcher:
             self.refuse(f"{length} elements along {dimension} are no whole number of boxes of {extent}")
         # Along M or N a neighbour's data only reaches results that are masked; along K it would be summed.
         stops_with_tensor = self.index[along] is self.symbols[dimension] and bounds(length)[0] >= self.lengths[along]
-        unpadded = self.symbols[dimension] not in variables_of(self.view.locate_digits(self.symbols).valid)
+        valid, within_tensor = self.view.locate_digits(self.symbols).valid, self.index[along] < self.lengths[along]
+        masks = conditions_of(valid) if isinstance(valid, Expr) else ()
+        unpadded = all(mask == within_tensor for mask in masks if self.symbols[dimension] in variables_of(mask))
         if axis == "k" and not stops_with_tensor and not (unpadded and multiple_of(length) % self.tile[axis] == 0):
             self.refuse(f"a step of {self.tile[axis]} along K would run into the next group's channels")
         return along

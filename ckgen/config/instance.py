@@ -57,6 +57,12 @@ class Instance:
     """How consecutive workgroups walk the tiles, slowest first."""
     tile_group: int = 1
     """Tiles along M that are walked before anything else moves; CK's M01."""
+    merge_groups: int = 1
+    """Groups that share a GEMM, through a block-diagonal weight."""
+    fold: tuple[int, int, int] | None = None
+    """For backward data: strides along depth, height and width whose pixels make one row of the GEMM."""
+    pack_b: bool | None = None
+    """Whether a kernel first copies B into the workspace as a plain matrix."""
     shapes: Literal["static", "runtime"] = "static"
     a: OperandOptions = OperandOptions()
     b: OperandOptions = OperandOptions()

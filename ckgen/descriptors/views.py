@@ -124,6 +124,17 @@ class Gemm:
 
 
 @dataclass(frozen=True)
+class Blocking:
+    """Other ways to cut an operator into GEMMs; see the instance options of these names."""
+
+    merge_groups: int = 1
+    fold: tuple[int, int, int] | None = None
+
+
+NO_BLOCKING = Blocking()
+
+
+@dataclass(frozen=True)
 class GemmBatch:
     """All that a pipeline knows of an operator. The GEMMs agree in M and N; their K may differ, and be 0."""
 
@@ -137,6 +148,9 @@ class GemmBatch:
     """Whether K is long and the result small, so that K is split unless the instance says otherwise."""
     shapes: tuple[Var, ...] = ()
     requirements: tuple[Requirement, ...] = ()
+    packs_b: bool = False
+    """Whether B must be copied to a plain matrix before a window can move over it."""
+    blocked: Callable[[Blocking], GemmBatch] | None = None
 
     def any(self) -> Gemm:
         """A GEMM that stands for all of them, for questions whose answer must hold for each."""

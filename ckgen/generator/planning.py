@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 
 from ckgen.blocks.epilogue import EpiloguePlan, plan_epilogue
 from ckgen.blocks.gemm_plan import MOST_ACCUMULATORS, choose_instruction
 from ckgen.blocks.output import Output
+from ckgen.blocks.packing import Packing
 from ckgen.blocks.plan import AsyncStaging, KernelPlan, ThreadStaging, TmaStaging
 from ckgen.blocks.split_k import Partials
 from ckgen.blocks.tile_map import TileMap
@@ -16,7 +18,7 @@ from ckgen.blocks.wgmma import WARPGROUP_WAVES, WGMMA_DEPTH, WGMMA_MOST_COLUMNS,
 from ckgen.blocks.workgroup import Copies
 from ckgen.config.instance import Instance, TileAxis
 from ckgen.config.options import as_text, options_of
-from ckgen.descriptors.views import GemmBatch
+from ckgen.descriptors.views import NO_BLOCKING, Blocking, GemmBatch
 from ckgen.errors import InputError, NotApplicableError
 from ckgen.generator.async_staging import plan_async_staging
 from ckgen.generator.staging import plan_thread_staging
@@ -38,7 +40,7 @@ def plan_kernel(gemms: GemmBatch, instance: Instance, target: Target, copies: Co
     threads = (gemm_waves + uses_tma) * target.wave_size
     if uses_tma:
         _check_warpgroups(instance, target)
-        gemms = padded_to_boxes(gemms)
+    gemms, packing = arranged(gemms, instance, uses_tma)
     _check_size(instance, threads, gemm_waves * target.wave_size)
 
     sample = gemms.any()
@@ -52,7 +54,7 @@ def plan_kernel(gemms: GemmBatch, instance: Instance, target: Target, copies: Co
             f"{tile_map.tiles} tiles are more than the limit of 2**31; use a larger tile or a smaller batch"
         )
 
-    partials = _plan_partials(gemms, instance, target, counts["split"])
+    partials = _plan_partials(gemms, instance, target, counts["split"], packing.workspace_bytes if packing else 0)
     output = partials.output(0, 0) if partials else Output.of(sample)
     # AMD's atomics take one element a lane, so adjacent elements belong in adjacent lanes.
     stores = replace(instance.c, vector=instance.c.vector or 1) if output.adds and target.is_amd else instance.c
@@ -69,7 +71,34 @@ def plan_kernel(gemms: GemmBatch, instance: Instance, target: Target, copies: Co
         raise NotApplicableError(
             f"the grid has {grid_threads} threads, above the limit of 2**32; use a larger tile or a smaller batch"
         )
-    return KernelPlan(target, instance, gemms, staging, epilogue, tile_map, partials, workgroups, gemm_waves, threads)
+    return KernelPlan(
+        target, instance, gemms, staging, epilogue, tile_map, partials, workgroups, gemm_waves, threads, packing
+    )
+
+
+def arranged(gemms: GemmBatch, instance: Instance, uses_tma: bool) -> tuple[GemmBatch, Packing | None]:
+    """The GEMMs that the instance's pipeline runs, and the copy of B that they read, if any."""
+    return _arranged(gemms, Blocking(instance.merge_groups, instance.fold), instance.pack_b, uses_tma)
+
+
+@functools.lru_cache(maxsize=64)
+def _arranged(
+    gemms: GemmBatch, blocking: Blocking, pack_b: bool | None, uses_tma: bool
+) -> tuple[GemmBatch, Packing | None]:
+    if blocking != NO_BLOCKING:
+        if gemms.blocked is None:
+            raise NotApplicableError(f"merge_groups and fold do not apply to {gemms.name}; leave them out")
+        gemms = gemms.blocked(blocking)
+    if pack_b is False and gemms.packs_b:
+        raise InputError("pack_b = false is impossible: merge_groups and fold need the weight packed; leave it out")
+    if pack_b:
+        if gemms.shapes:
+            raise NotApplicableError("pack_b is specialised to a shape; leave it out, or use shapes=static")
+        gemms = replace(gemms, packs_b=True)
+    if uses_tma:
+        gemms = padded_to_boxes(gemms)
+    packing = Packing(gemms) if gemms.packs_b else None
+    return packing.gemms if packing else gemms, packing
 
 
 def count_tiles(
@@ -95,13 +124,15 @@ def _splits(gemms: GemmBatch, instance: Instance, tiles: Index, places: int) -> 
     return splits
 
 
-def _plan_partials(gemms: GemmBatch, instance: Instance, target: Target, splits: Index) -> Partials | None:
+def _plan_partials(gemms: GemmBatch, instance: Instance, target: Target, splits: Index, start: int) -> Partials | None:
     atomic = instance.reduction == "atomic"
+    if atomic and start:
+        raise NotApplicableError("reduction = atomic does not apply with a packed B; use reduction=ordered")
     if atomic and splits == 1:
         raise (InputError if instance.split_k else NotApplicableError)(
             "reduction = atomic does not apply: K is not split; set split_k to 2 or more, or use reduction=ordered"
         )
-    partials = None if splits == 1 else Partials.of(gemms, splits, atomic)
+    partials = None if splits == 1 else Partials.of(gemms, splits, atomic, start)
     if partials and atomic and target.is_amd and not partials.buffer.is_small:
         raise NotApplicableError(
             f"reduction = atomic needs {partials.buffer.bytes} bytes of fp32 sums, and {target}'s buffer atomics "

@@ -34,6 +34,9 @@ def trace_program(plan: KernelPlan) -> Program:
         kernels.append(plan.partials.reduction(f"{name}_reduce", target))
         if plan.partials.atomic:
             kernels.insert(0, plan.partials.clearing(f"{name}_clear", target))
+    if plan.packing:
+        kernels.insert(0, plan.packing.kernel(f"{name}_pack", target))
+        workspace = workspace if plan.partials else plan.packing.workspace_bytes
     if isinstance(workspace, Expr):
         requirements += (Requirement(workspace <= SMALL_BUFFER_LIMIT, "the workspace must be under 2 GiB"),)
     if gemms.shapes:
@@ -47,9 +50,9 @@ def _trace_pipeline(name: str, plan: KernelPlan, pipeline: Pipeline) -> Kernel:
     work = Workgroup(plan)
 
     def write() -> None:
-        if plan.partials and not target.is_amd:
-            if plan.partials.atomic:
-                call(Primitive.WAIT_FOR_PREVIOUS_KERNEL)
+        if not target.is_amd and (plan.packing or (plan.partials and plan.partials.atomic)):
+            call(Primitive.WAIT_FOR_PREVIOUS_KERNEL)
+        if not target.is_amd and plan.partials:
             call(Primitive.LET_NEXT_KERNEL_START)
         pipeline.function(work)
 

@@ -229,6 +229,16 @@ def combine(parts: Iterable[tuple[Index, int]], constant: int = 0) -> Index:
                 del terms[quotient]
                 scale = terms.pop(division)
                 return combine([*terms.items(), (whole, scale)], constant)
+            # Likewise d * (x / d % e) + x % d is x % (d * e).
+            for digit in divisions:
+                above, length = digit.args
+                if digit.name == "mod" and terms[digit] == terms[division] * divisor and isinstance(length, int):
+                    carried = above - quotient
+                    if isinstance(carried, int):
+                        del terms[digit]
+                        scale = terms.pop(division)
+                        joined = (whole + carried * divisor) % (divisor * length)
+                        return combine([*terms.items(), (joined, scale)], constant)
     return Sum(terms, constant)
 
 
@@ -305,8 +315,11 @@ def _divide(value: Index, divisor: Index) -> Index:
         return Op("div", (value, divisor), low, high)
     value, factor = _common_factor(value, divisor)
     divisor //= factor
-    if isinstance(value, Op) and value.name == "div" and isinstance(inner := value.args[1], int):
-        value, divisor = value.args[0], inner * divisor
+    terms, constant = terms_of(value)
+    if list(terms.values()) == [1] and isinstance(only := next(iter(terms)), Op) and only.name == "div":
+        dividend, inner = only.args
+        if isinstance(inner, int):
+            return whole + (dividend + constant * inner) // (inner * divisor)
     multiple = multiple_of(value) // divisor if multiple_of(value) % divisor == 0 else 1
     return whole + Op("div", (value, divisor), low, high, multiple)
 

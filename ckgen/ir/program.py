@@ -11,6 +11,8 @@ from ckgen.ir.values import FloatParameter
 from ckgen.targets import Target
 
 WORKSPACE = "workspace"
+PACKED = "packed_b"
+"""The start of the workspace, seen as elements of B."""
 
 
 @dataclass(frozen=True)

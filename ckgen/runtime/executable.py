@@ -10,7 +10,7 @@ import numpy as np
 from ckgen.devices.base import Device, KernelCall
 from ckgen.devices.tensor_map import TensorMap
 from ckgen.ir.memory import Buffer, TensorMapParameter
-from ckgen.ir.program import WORKSPACE, IntParameter, Parameter
+from ckgen.ir.program import PACKED, WORKSPACE, IntParameter, Parameter
 from ckgen.operators.convolution.geometry import buffer_names
 from ckgen.runtime.solution import Solution
 from ckgen.toolchain import Binary, compile_source
@@ -32,7 +32,7 @@ class Executable:
         """`addresses` has one for each of the problem's tensors."""
         solution, is_amd = self.solution, self.solution.program.target.is_amd
         buffers = {buffer: addresses[name] for name, buffer in buffer_names(solution.problem).items()}
-        buffers[WORKSPACE] = workspace
+        buffers[WORKSPACE] = buffers[PACKED] = workspace
         return [
             KernelCall(
                 kernel.name,
@@ -62,10 +62,11 @@ class Executable:
 
     def _places(self, call: KernelCall) -> dict[int, int]:
         """For each argument that holds an address, which of `launch_again`'s."""
-        names = [*map(buffer_names(self.solution.problem).get, "xwy"), WORKSPACE]
+        names = buffer_names(self.solution.problem)
+        places = {names["x"]: 0, names["w"]: 1, names["y"]: 2, WORKSPACE: 3, PACKED: 3}
         kernel = next(one for one in self.solution.program.kernels if one.name == call.kernel)
         buffers = (one.buffer if isinstance(one, TensorMapParameter) else one for one in kernel.parameters)
-        return {number: names.index(one.name) for number, one in enumerate(buffers) if isinstance(one, Buffer)}
+        return {number: places[one.name] for number, one in enumerate(buffers) if isinstance(one, Buffer)}
 
     def _argument(self, parameter: Parameter, buffers: Mapping[str, int]) -> Any:
         if isinstance(parameter, Buffer):

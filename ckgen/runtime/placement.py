@@ -10,13 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ckgen.blocks.plan import TmaStaging
 from ckgen.blocks.split_k import Partials
 from ckgen.blocks.tile_map import TileMap
-from ckgen.blocks.tma_plan import padded_to_boxes
 from ckgen.checking.arrays import Array
 from ckgen.descriptors.views import GemmBatch, View
-from ckgen.errors import KernelFault
+from ckgen.errors import InputError, KernelFault
 from ckgen.ir.expr import AnyIndex, Expr, variables_of
 from ckgen.ir.functions import ceil_div, evaluate
 from ckgen.operators.convolution.point_reference import term_shape
@@ -32,8 +30,7 @@ class Tile(NamedTuple):
 
 def concrete_gemms(solution: Solution) -> GemmBatch:
     """The solution's GEMMs with this problem's lengths, even if its kernels take them at run time."""
-    gemms = gemms_of(solution.problem)
-    return padded_to_boxes(gemms) if isinstance(solution.plan.staging, TmaStaging) else gemms
+    return gemms_of(solution.problem) if solution.program.shapes else solution.plan.gemms
 
 
 def concrete_tile_map(solution: Solution) -> TileMap:
@@ -48,7 +45,9 @@ class Placement:
         self.counts = {axis: solution.value(count) for axis, count in self.tile_map.counts.items()}
         self.tiles, self.workgroups = math.prod(self.counts.values()), solution.value(solution.plan.workgroups)
         partials = solution.plan.partials
-        self.partials = Partials.of(self.gemms, self.counts["split"], partials.atomic) if partials else None
+        self.partials = (
+            Partials.of(self.gemms, self.counts["split"], partials.atomic, partials.start) if partials else None
+        )
         self._gemm = functools.cache(self.gemms.at)
         self._symbols = self.gemms.any().c.symbols("m") | self.gemms.any().c.symbols("n")
 
@@ -138,6 +137,8 @@ class Placement:
 
     def _term(self, batch: int, step: int, total: int) -> int:
         problem, gemm, k = self.solution.problem, self._gemm(batch), step * self.solution.instance.tile[2]
+        if problem.result != "w" and self.gemms.packs_b:
+            raise InputError("a sampled check cannot follow split_k through a packed weight; use --full, or split_k=1")
         view = gemm.a if problem.result == "w" else gemm.b
         if k >= self.solution.value(view.length("k")):
             return total

@@ -12,6 +12,7 @@ import numpy as np
 
 from ckgen.checking.arrays import Array
 from ckgen.checking.patches import Patch
+from ckgen.dtypes import FP32
 from ckgen.errors import InputError, KernelFault
 from ckgen.operators.convolution.probes import probed_terms, probes
 from ckgen.runtime.effort import modelled_seconds, steps_of_a_tile, tiles_of_a_workgroup
@@ -24,6 +25,7 @@ LONGEST_WORKGROUP = 10
 """Modelled seconds of one workgroup, above which its work is spread over more."""
 MOST_GEMMS = 1 << 18
 MOST_SPLITS = 1 << 14
+MOST_PACKED_BYTES = 1 << 26
 SHORTENING_OPTIONS = ("persistent", "split_k")
 
 _RANDOM_TILES = range(1, 17)
@@ -104,11 +106,25 @@ def choose_sample(placement: Placement, seed: int) -> Sample:
             for tile in tiles
         ]
         sample = Sample((chosen,), len(tiles), results, [], np.empty(0, np.int64))
+    if packing := placement.solution.plan.packing:
+        sample = _after_packing(sample, placement.solution, packing.workspace_bytes)
     wanted = np.ravel_multi_index(tuple(np.transpose(points)), shape)
     held = np.ravel_multi_index(tuple(np.hstack([patch.coordinates for patch in sample.results])), shape)
     if not (found := np.isin(wanted, held)).all():
         raise KernelFault(f"no tile holds {problem.result}{list(points[found.argmin()])}")
     return sample
+
+
+def _after_packing(sample: Sample, solution: Solution, size: int) -> Sample:
+    """All of B is packed first."""
+    if size > MOST_PACKED_BYTES:
+        raise InputError(
+            f"a sampled check packs all of B, {size:,} bytes, above the limit of {MOST_PACKED_BYTES:,}; "
+            "set pack_b=false, or use a smaller batch (--batch)"
+        )
+    packers = list(range(solution.value(solution.program.kernels[0].workgroups)))
+    padding = np.concatenate([np.arange(0, size, FP32.bytes), sample.padding])
+    return replace(sample, workgroups=(packers, *sample.workgroups), padding=padding)
 
 
 def _split_sample(

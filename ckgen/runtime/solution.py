@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
 from ckgen.blocks.plan import KernelPlan
-from ckgen.blocks.tma_plan import padded_to_boxes
+from ckgen.blocks.tma_plan import BOX_WIDTH
 from ckgen.config.instance import Instance
 from ckgen.config.instance_files import shipped_instances, tuned_choices
 from ckgen.config.options import option_named, with_options
@@ -21,9 +22,10 @@ from ckgen.generator.tracing import plan_for, trace_program
 from ckgen.ir.expr import Expr, Index
 from ckgen.ir.functions import evaluate
 from ckgen.ir.program import Program
+from ckgen.operators.convolution.blocking import promising_blockings
 from ckgen.operators.convolution.gemms import convolution_gemms
 from ckgen.operators.convolution.geometry import runtime_geometry, shape_values, static_geometry
-from ckgen.operators.convolution.problem import Convolution
+from ckgen.operators.convolution.problem import Convolution, Direction
 from ckgen.runtime.ranking import modelled_cost
 from ckgen.targets import Target
 
@@ -126,15 +128,34 @@ def default_instances(problem: Convolution, target: Target, options: Mapping[str
     tuned = tuned_choices(target.name).get((problem.direction, shape_key(problem)))
     if tuned and suits(tuned):
         yield with_options(tuned, options)
-    plain = gemms_of(problem)
-    gemms = {False: plain, True: plain if target.is_amd else padded_to_boxes(plain)}
-
-    def rank(instance: Instance) -> tuple[bool, float]:
-        return not uses_tma(instance), modelled_cost(gemms[uses_tma(instance)], instance, target, uses_tma(instance))
-
     # Ranked before the options are applied, so that with a given tile the name still belongs to a similar one.
-    ranked = sorted(filter(suits, defaults), key=lambda one: ("tile" in keys and one.tile != wanted.tile, rank(one)))
-    yield from (with_options(instance, options) for instance in ranked or [Instance()])
+    gemms, ranked = gemms_of(problem), []
+    for instance in filter(suits, defaults):
+        tma = uses_tma(instance)
+        for changes in _arrangements(problem, target, tma, keys):
+            one = replace(instance, **changes)
+            other_tile = "tile" in keys and one.tile != wanted.tile
+            ranked.append(((other_tile, not tma, modelled_cost(gemms, one, target, tma)), one))
+    ranked.sort(key=lambda pair: pair[0])
+    yield from (with_options(instance, options) for instance in [one for _, one in ranked] or [Instance()])
+
+
+def _arrangements(problem: Convolution, target: Target, uses_tma: bool, keys: set[str]) -> list[dict[str, Any]]:
+    """The ways to cut the problem into GEMMs that are worth ranking. Most options, the `keys`, leave the plain one."""
+    plain: dict[str, Any] = {}
+    strides = problem.window.stride
+    if uses_tma and problem.direction is Direction.BACKWARD_DATA and max(strides) > 1:
+        # Phases differ in length, so a persistent workgroup must not get the same one every time.
+        plain["tile_order"] = ("split", "batch", "m", "n")
+    if keys - {"pipeline", "tile", "waves", "mfma", "occupancy", "stages"}:
+        return [plain]
+    found = [plain, *(plain | dict(one) for one in promising_blockings(problem, BOX_WIDTH if uses_tma else 32))]
+    # TMA cannot take odd or scattered channels; a copy is worth it if it is no larger than the tensor.
+    name = "x" if problem.result == "w" else "w"
+    is_awkward = problem.w.shape[1] % 8 != 0 or problem.tensors[name].strides[1] != 1
+    if uses_tma and is_awkward and (name == "w" or all(map(operator.le, problem.taps, strides))):
+        found.append(plain | {"pack_b": True})
+    return found
 
 
 def shape_key(problem: Convolution) -> str:

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ckgen.blocks.tma_plan import padded_to_boxes
 from ckgen.config.instance import Instance
 from ckgen.config.instance_files import shipped_instances
 from ckgen.config.options import option_named, options_of, with_options
@@ -75,7 +74,7 @@ class Space:
         """Threads never beat TMA where it applies. If nothing applies, all are kept, so that each gives its reason."""
         shipped = dict.fromkeys([first, *others])
         # A tuned choice is a variant of an instance that follows it under the same name.
-        instances = list({one.name: one for one in shipped}.values())
+        instances = list({(one.name, one.merge_groups, one.fold, one.pack_b): one for one in shipped}.values())
         planned = [one for one in instances if uses_tma(one) and self._is_planned(problem, one)]
         planned = planned or [one for one in instances if not uses_tma(one) and self._is_planned(problem, one)]
         costs = [cost_of(problem, one, self.target) for one in planned]
@@ -110,8 +109,7 @@ def uses_tma(instance: Instance) -> bool:
 
 
 def cost_of(problem: Convolution, instance: Instance, target: Target) -> float:
-    gemms = gemms_of(problem)
-    return modelled_cost(padded_to_boxes(gemms) if uses_tma(instance) else gemms, instance, target, uses_tma(instance))
+    return modelled_cost(gemms_of(problem), instance, target, uses_tma(instance))
 
 
 def as_shipped(instance: Instance) -> tuple[str, dict[str, Any]]:
@@ -135,6 +133,6 @@ def _variants(problem: Convolution, instance: Instance, deterministic: bool) -> 
             variants.append({"reduction": "atomic"})
     elif uses_tma(instance):
         if problem.direction is Direction.BACKWARD_DATA and max(problem.window.stride) > 1:
-            variants.append({"tile_order": ("split", "batch", "m", "n")})
+            variants.append({"tile_order": Instance.tile_order})
         variants.append({"persistent": False})
     return variants

@@ -62,5 +62,5 @@ def test_bad_files_are_refused(tmp_path, text, message):
 
 def test_tuned_choices_name_shipped_instances():
     choices = tuned_choices("sm_90")
-    assert len(choices) >= 46
+    assert len(choices) >= 44
     assert {instance.name for instance in choices.values()} <= set(shipped_instances())

@@ -11,47 +11,84 @@ the stride. Only some taps reach them, perhaps none, and no other phase writes t
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from ckgen.descriptors import Descriptor, Embed, Freeze, Pad, Transform, Unmerge
+from ckgen.descriptors import Descriptor, Embed, Freeze, Merge, Pad, Transform, Unmerge
 from ckgen.descriptors.transforms import product, to_digits
-from ckgen.descriptors.views import Gemm, GemmBatch, View
+from ckgen.descriptors.views import NO_BLOCKING, Blocking, Gemm, GemmBatch, View
+from ckgen.errors import NotApplicableError
 from ckgen.ir.expr import Index
 from ckgen.ir.functions import ceil_div, equal, gcd, maximum, modular_inverse, select
 from ckgen.ir.trace import named
 from ckgen.ir.values import FloatParameter
+from ckgen.operators.convolution.blocking import BlockDiagonal, Fold
 from ckgen.operators.convolution.geometry import Axis, Geometry
 from ckgen.operators.convolution.problem import Convolution, Direction
 
 
-def convolution_gemms(problem: Convolution, geometry: Geometry) -> GemmBatch:
+def convolution_gemms(problem: Convolution, geometry: Geometry, blocking: Blocking = NO_BLOCKING) -> GemmBatch:
     scales = (
         FloatParameter("alpha") if problem.alpha != 1 else None,
         FloatParameter("beta") if problem.beta != 0 else None,
     )
-    views = {
-        Direction.FORWARD: _forward,
-        Direction.BACKWARD_WEIGHT: _backward_weight,
-        Direction.BACKWARD_DATA: _backward_data,
-    }[problem.direction]
-    phases = product([axis.stride for axis in geometry.axes]) if problem.direction is Direction.BACKWARD_DATA else 1
+    _check(problem, geometry, blocking)
+    geometry = replace(geometry, merged=min(blocking.merge_groups, problem.groups))
+    phases: Index = 1
+    if problem.direction is not Direction.BACKWARD_DATA:
+        views = _forward if problem.direction is Direction.FORWARD else _backward_weight
+    elif blocking.fold:
+        views = functools.partial(_folded_backward_data, fold=blocking.fold[-len(geometry.axes) :])
+    else:
+        views, phases = _backward_data, product([axis.stride for axis in geometry.axes])
     return GemmBatch(
         f"conv_{problem.direction}",
-        geometry.groups * phases,
+        ceil_div(geometry.groups, geometry.merged) * phases,
         lambda batch: Gemm(*views(geometry, batch), *scales),
         (geometry.description,),
         problem.tf32,
         problem.direction is Direction.BACKWARD_WEIGHT,
         geometry.shapes,
         geometry.requirements,
+        packs_b=problem.result != "w" and (geometry.merged > 1 or blocking.fold is not None),
+        blocked=functools.partial(convolution_gemms, problem, geometry),
     )
+
+
+def _check(problem: Convolution, geometry: Geometry, blocking: Blocking) -> None:
+    if geometry.shapes and blocking != NO_BLOCKING:
+        raise NotApplicableError(
+            "merge_groups and fold are specialised to a shape; leave them out, or use shapes=static"
+        )
+    if blocking.merge_groups > 1 and problem.groups == 1:
+        raise NotApplicableError(f"merge_groups = {blocking.merge_groups} does not apply to one group; leave it out")
+    if blocking.fold and problem.direction is not Direction.BACKWARD_DATA:
+        raise NotApplicableError(f"fold applies to backward data, not {problem.direction}; leave it out")
+    if blocking.fold and set(blocking.fold[: -len(geometry.axes)]) - {1}:
+        raise NotApplicableError(
+            f"fold = {'x'.join(map(str, blocking.fold))} names depth, height and width, and the problem has only the "
+            f"last {len(geometry.axes)}; make the others 1"
+        )
 
 
 def _in_group(geometry: Geometry, tensor: str, group: Index) -> Descriptor:
+    """One group of a tensor, or several side by side. Then the weight's filters have a dimension `g` for theirs."""
     name, length = ("c", geometry.channels) if tensor == "x" else ("k", geometry.filters)
-    return geometry.descriptors[tensor].transform(
-        Unmerge(name, {"g": geometry.groups, name: length}), Freeze("g", group)
+    merged, count = geometry.merged, ceil_div(geometry.groups, geometry.merged)
+    descriptor = geometry.descriptors[tensor].transform(
+        Pad(name, 0, (count * merged - geometry.groups) * length),
+        Unmerge(name, {"g": count, name: merged * length}),
+        Freeze("g", group),
     )
+    if tensor == "w" and merged > 1:
+        return descriptor.transform(Unmerge("k", {"g": merged, "k": length}), BlockDiagonal("c", "g", merged))
+    return descriptor
+
+
+def _weight_operand(geometry: Geometry, group: Index) -> Descriptor:
+    w = _in_group(geometry, "w", group)
+    return w.transform(Merge(("g", "k"), "k")) if geometry.merged > 1 else w
 
 
 def _windows(geometry: Geometry, group: Index) -> Descriptor:
@@ -69,7 +106,7 @@ def _forward(geometry: Geometry, group: Index) -> tuple[View, View, View]:
     m, n, k = ("n", *(axis.output for axis in geometry.axes)), ("k",), (*(axis.tap for axis in geometry.axes), "c")
     return (
         View(geometry.buffers["x"], _windows(geometry, group), {"m": m, "k": k}),
-        View(geometry.buffers["w"], _in_group(geometry, "w", group), {"n": n, "k": k}),
+        View(geometry.buffers["w"], _weight_operand(geometry, group), {"n": n, "k": k}),
         View(geometry.buffers["y"], _in_group(geometry, "y", group), {"m": m, "n": n}),
     )
 
@@ -79,17 +116,32 @@ def _backward_weight(geometry: Geometry, group: Index) -> tuple[View, View, View
     return (
         View(geometry.buffers["y"], _in_group(geometry, "y", group), {"m": m, "k": k}),
         View(geometry.buffers["x"], _windows(geometry, group), {"n": n, "k": k}),
-        View(geometry.buffers["w"], _in_group(geometry, "w", group), {"m": m, "n": n}),
+        View(geometry.buffers["w"], _in_group(geometry, "w", group), {"m": ("g",) * (geometry.merged > 1) + m, "n": n}),
     )
 
 
 def _backward_data(geometry: Geometry, batch: Index) -> tuple[View, View, View]:
-    group, *remainders = to_digits(batch, [geometry.groups, *(axis.stride for axis in geometry.axes)])
-    dx, w, dy = (_in_group(geometry, tensor, named("group", group)) for tensor in "xwy")
-    for axis, remainder in zip(geometry.axes, remainders, strict=True):
-        phase = _Phase.of(axis, named(f"{axis.input}_phase", remainder))
-        dx, w, dy = dx.transform(*phase.dx), w.transform(*phase.w), dy.transform(*phase.dy)
-    m, n, k = ("n", *(axis.input for axis in geometry.axes)), ("c",), (*(axis.tap for axis in geometry.axes), "k")
+    groups = ceil_div(geometry.groups, geometry.merged)
+    group, *remainders = to_digits(batch, [groups, *(axis.stride for axis in geometry.axes)])
+    phases = [
+        _Phase.of(axis, named(f"{axis.input}_phase", remainder))
+        for axis, remainder in zip(geometry.axes, remainders, strict=True)
+    ]
+    return _data_views(geometry, named("group", group), phases, ("c",))
+
+
+def _folded_backward_data(geometry: Geometry, group: Index, fold: tuple[int, ...]) -> tuple[View, View, View]:
+    folds = [Fold.of(axis, strides) for axis, strides in zip(geometry.axes, fold, strict=True)]
+    return _data_views(geometry, group, folds, (*(one.place for one in folds), "c"))
+
+
+def _data_views(
+    geometry: Geometry, group: Index, axes: Sequence[_Phase | Fold], n: tuple[str, ...]
+) -> tuple[View, View, View]:
+    dx, w, dy = _in_group(geometry, "x", group), _weight_operand(geometry, group), _in_group(geometry, "y", group)
+    for axis in axes:
+        dx, w, dy = dx.transform(*axis.dx), w.transform(*axis.w), dy.transform(*axis.dy)
+    m, k = ("n", *(axis.input for axis in geometry.axes)), (*(axis.tap for axis in geometry.axes), "k")
     return (
         View(geometry.buffers["y"], dy, {"m": m, "k": k}),
         View(geometry.buffers["w"], w, {"n": n, "k": k}),

@@ -49,6 +49,8 @@ class Geometry:
     buffers: Mapping[str, Buffer]
     shapes: tuple[Var, ...] = ()
     requirements: tuple[Requirement, ...] = ()
+    merged: int = 1
+    """Groups that share a GEMM."""
 
 
 def shape_values(problem: Convolution) -> dict[str, int]:
