@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +12,9 @@ from ckgen.config.instance_files import shipped_instances
 from ckgen.config.options import option_named, options_of, with_options
 from ckgen.errors import InputError, NotApplicableError
 from ckgen.generator.pipeline_files import load_pipeline
+from ckgen.generator.planning import arranged, count_tiles
 from ckgen.generator.tracing import plan_for
+from ckgen.ir.expr import bounds
 from ckgen.operators.convolution.problem import Convolution, Direction
 from ckgen.runtime.ranking import modelled_cost
 from ckgen.runtime.request import Request
@@ -21,6 +24,7 @@ from ckgen.targets import Target
 HOPELESS_COST = 3.0
 """An instance is pruned if the model puts it at more than so many times the cheapest."""
 _REASONS_SHOWN = 4
+_IDLE = 0.1
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class Space:
             yield first
         given = set(map(option_named, options))
         for instance in self._pruned(problem, first, list(ranked))[:most]:
-            for changes in _variants(problem, instance, self.deterministic):
+            for changes in _variants(problem, instance, self.target, self.deterministic):
                 if not given & changes.keys():
                     yield with_options(instance, changes)
 
@@ -125,14 +129,26 @@ def as_shipped(instance: Instance) -> tuple[str, dict[str, Any]]:
     return name, changes[name]
 
 
-def _variants(problem: Convolution, instance: Instance, deterministic: bool) -> list[dict[str, Any]]:
+def _variants(problem: Convolution, instance: Instance, target: Target, deterministic: bool) -> list[dict[str, Any]]:
     variants: list[dict[str, Any]] = [{}]
     if problem.direction is Direction.BACKWARD_WEIGHT:
         variants += [{"c.shuffle": False}] if uses_tma(instance) else [{"occupancy": 3}, {"occupancy": 4}]
+        variants += [{"split_k": count} for count in _filling_split(problem, instance, target)]
         if not deterministic:
             variants.append({"reduction": "atomic"})
     elif uses_tma(instance):
         if problem.direction is Direction.BACKWARD_DATA and max(problem.window.stride) > 1:
             variants.append({"tile_order": Instance.tile_order})
         variants.append({"persistent": False})
+    if not uses_tma(instance):
+        variants.append({"pipeline": "multistage" if target.async_copy_bytes else "double_buffer"})
     return variants
+
+
+def _filling_split(problem: Convolution, instance: Instance, target: Target) -> list[int]:
+    """The least split whose rounds of tiles nearly fill the GPU, if the usual one leaves much of it idle."""
+    gemms, _ = arranged(gemms_of(problem), instance, uses_tma(instance))
+    counts, places = count_tiles(gemms, instance, target, uses_tma(instance))
+    usual, tiles = bounds(counts["split"])[1], bounds(counts["batch"] * counts["m"] * counts["n"])[1]
+    filling = (count for count in range(usual, 4 * usual + 5) if -tiles * count % places <= _IDLE * tiles * count)
+    return [count for count in itertools.islice(filling, 1) if count != usual]

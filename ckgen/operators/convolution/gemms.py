@@ -12,7 +12,7 @@ the stride. Only some taps reach them, perhaps none, and no other phase writes t
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ckgen.descriptors import Descriptor, Embed, Freeze, Merge, Pad, Transform, Unmerge
@@ -36,6 +36,7 @@ def convolution_gemms(problem: Convolution, geometry: Geometry, blocking: Blocki
     _check(problem, geometry, blocking)
     geometry = replace(geometry, merged=min(blocking.merge_groups, problem.groups))
     phases: Index = 1
+    views: Callable[[Geometry, Index], tuple[View, View, View]]
     if problem.direction is not Direction.BACKWARD_DATA:
         views = _forward if problem.direction is Direction.FORWARD else _backward_weight
     elif blocking.fold:
