@@ -132,7 +132,7 @@ def test_a_bad_database_is_reported_and_left_untouched(capsys, database, damage,
 def test_a_corrupt_cache_entry_is_rebuilt(capsys, tmp_path, monkeypatch):
     monkeypatch.setenv("CKGEN_CACHE_DIR", str(tmp_path))
     tune(capsys, *DATA, "--top", 1)
-    [entry] = (tmp_path / "kernels").glob("*.bin")
+    entry = min((tmp_path / "kernels").glob("*.bin"))
     whole = entry.read_bytes()
     entry.write_bytes(whole[:1000])
     assert tune(capsys, *DATA, "--top", 1)[0] == 0
