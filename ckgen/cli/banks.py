@@ -18,6 +18,7 @@ from ckgen.analysis.bank_text import access_table, graph_lines, lane_map, ratio,
 from ckgen.blocks.plan import ThreadStaging, TmaStaging
 from ckgen.cli.options import Json, Work, takes_work
 from ckgen.cli.report import about, complain, describe
+from ckgen.cli.usual_problem import with_usual_problem
 from ckgen.config.instance_files import shipped_instances
 from ckgen.config.options import as_text, suggestion
 from ckgen.descriptors import Descriptor
@@ -46,20 +47,7 @@ class _Result:
         return self.solution.program.kernels[0].lds_bytes
 
 
-def _with_usual_problem(command: Callable[..., None]) -> Callable[..., None]:
-    """Fills in flags, so that --dtype, --layout and --direction apply to the usual problem too."""
-
-    @functools.wraps(command)
-    def run(**values: Any) -> None:
-        if not values["problems"] and values["input_shape"] is values["weight_shape"] is None:
-            values.update(input_shape="128,256,14,14", weight_shape=f"256,{256 // max(1, values['groups'] or 1)},3,3")
-            values.update(padding=values["padding"] or "1", direction=values["direction"] or ["backward_weight"])
-        command(**values)
-
-    return run
-
-
-@_with_usual_problem
+@with_usual_problem
 @takes_work()
 def banks(
     work: Work,
