@@ -21,7 +21,9 @@ def space(target="sm_90", **options):
 def test_pruning_keeps_the_instance_of_every_timed_winner(monkeypatch):
     winners = tuned_choices("sm_90")
     monkeypatch.setattr("ckgen.runtime.solution.tuned_choices", lambda target: {})
-    for problem in RESNET:
+    timed = [problem for problem in RESNET if (problem.direction, shape_key(problem)) in winners]
+    assert len(timed) >= 44
+    for problem in timed:
         found = list(space().instances(problem))
         assert len(set(map(uses_tma, found))) == 1
         assert winners[problem.direction, shape_key(problem)].name in {one.name for one in found}
