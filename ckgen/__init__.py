@@ -3,10 +3,16 @@
 Public are the names here and those in `ckgen.descriptors`, `ckgen.lang` and `ckgen.testing`; all else is private.
 """
 
-from ckgen.analysis.banks import bank_cycles
-from ckgen.convolutions import conv_backward_data, conv_backward_weight, conv_forward
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ckgen.config import folders as _folders  # noqa: F401  (finds ckgen.pipelines and ckgen.instances in a checkout)
 from ckgen.errors import CkgenError, InputError
-from ckgen.plans import ConvPlan
+
+if TYPE_CHECKING:
+    from ckgen.analysis.banks import bank_cycles
+    from ckgen.convolutions import conv_backward_data, conv_backward_weight, conv_forward
+    from ckgen.plans import ConvPlan
 
 __all__ = [
     "CkgenError",
@@ -17,3 +23,18 @@ __all__ = [
     "conv_backward_weight",
     "conv_forward",
 ]
+_HOMES = {"ConvPlan": "plans", "bank_cycles": "analysis.banks"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that a command starts with only the modules that it needs."""
+    if name in ("descriptors", "lang"):
+        return importlib.import_module(f"ckgen.{name}")
+    if name not in __all__:
+        raise AttributeError(f"module 'ckgen' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"ckgen.{_HOMES.get(name, 'convolutions')}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

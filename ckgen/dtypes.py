@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ckgen.errors import InputError
@@ -18,28 +18,33 @@ WIDEST_ACCESS = 16
 @dataclass(frozen=True, repr=False)
 class DType:
     name: str
-    numpy: np.dtype[Any]
+    numpy_name: str
+    bytes: int
     precision: int
     """Significand bits, the hidden one included."""
 
-    @property
-    def bytes(self) -> int:
-        return self.numpy.itemsize
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.numpy_name != "bfloat16":
+            return np.dtype(self.numpy_name)
+        import ml_dtypes  # here, because importing it takes longer than generating and compiling a kernel
+
+        return np.dtype(ml_dtypes.bfloat16)
 
     def __repr__(self) -> str:
         return self.name
 
 
-FP16 = DType("fp16", np.dtype(np.float16), 11)
-BF16 = DType("bf16", np.dtype(ml_dtypes.bfloat16), 8)
-FP32 = DType("fp32", np.dtype(np.float32), 24)
+FP16 = DType("fp16", "float16", 2, 11)
+BF16 = DType("bf16", "bfloat16", 2, 8)
+FP32 = DType("fp32", "float32", 4, 24)
 DTYPES = {dtype.name: dtype for dtype in (FP16, BF16, FP32)}
 
 
 def dtype_named(name: str) -> DType:
     """The type with this name, ckgen's (fp16) or numpy's (float16)."""
     for dtype in DTYPES.values():
-        if name.lower() in (dtype.name, dtype.numpy.name):
+        if name.lower() in (dtype.name, dtype.numpy_name):
             return dtype
     raise InputError(f"type {name} is not supported; use one of {', '.join(DTYPES)}")
 

@@ -2,34 +2,27 @@
 
 from __future__ import annotations
 
-import importlib.metadata
+import importlib
+import sys
 from typing import Annotated
 
 import typer
 
-from ckgen.cli.banks import banks
-from ckgen.cli.bench import bench
-from ckgen.cli.check import check
-from ckgen.cli.generate import generate
-from ckgen.cli.inspect import inspect
-from ckgen.cli.listings import doctor, instances
 from ckgen.cli.report import BAD_INPUT, complain
-from ckgen.cli.sweep import sweep
-from ckgen.cli.tune import tune
 from ckgen.errors import CkgenError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (check, generate, banks, sweep, inspect, tune, bench, instances, doctor):
-    app.command()(command)
+_MODULES = {name: name for name in ("check", "generate", "banks", "sweep", "inspect", "tune", "bench")}
+_MODULES |= {"instances": "listings", "doctor": "listings"}
 
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        print(f"ckgen {importlib.metadata.version('ckgen')}")
+        from importlib.metadata import version
+
+        print(f"ckgen {version('ckgen')}")
         raise typer.Exit
 
 
-@app.callback()
 def _ckgen(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
@@ -39,6 +32,11 @@ def _ckgen(
 
 
 def main() -> None:
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback()(_ckgen)
+    # Importing every command would take as long as compiling a kernel.
+    for name in [word for word in sys.argv[1:2] if word in _MODULES] or _MODULES:
+        app.command()(getattr(importlib.import_module(f"ckgen.cli.{_MODULES[name]}"), name))
     try:
         app(prog_name="ckgen")
     except CkgenError as error:

@@ -35,7 +35,7 @@ def random_tensors(problem: Convolution, generator: Any) -> dict[str, Any]:
     torch = import_torch()
     return {
         name: torch.randn(
-            tensor.span, dtype=getattr(torch, tensor.dtype.numpy.name), device=generator.device, generator=generator
+            tensor.span, dtype=getattr(torch, tensor.dtype.numpy_name), device=generator.device, generator=generator
         ).as_strided(tensor.shape, tensor.strides)
         for name, tensor in problem.tensors.items()
     }
