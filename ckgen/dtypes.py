@@ -26,7 +26,8 @@ class DType:
     @cached_property
     def numpy(self) -> np.dtype[Any]:
         if self.numpy_name != "bfloat16":
-            return np.dtype(self.numpy_name)
+            native: np.dtype[Any] = np.dtype(self.numpy_name)
+            return native
         import ml_dtypes  # here, because importing it takes longer than generating and compiling a kernel
 
         return np.dtype(ml_dtypes.bfloat16)
