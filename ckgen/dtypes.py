@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,12 +26,11 @@ class DType:
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        if self.numpy_name != "bfloat16":
-            native: np.dtype[Any] = np.dtype(self.numpy_name)
-            return native
-        import ml_dtypes  # here, because importing it takes longer than generating and compiling a kernel
-
-        return np.dtype(ml_dtypes.bfloat16)
+        if self.numpy_name == "bfloat16":
+            # Teaches numpy the name. It is imported here because that takes longer than compiling a kernel.
+            importlib.import_module("ml_dtypes")
+        found: np.dtype[Any] = np.dtype(self.numpy_name)
+        return found
 
     def __repr__(self) -> str:
         return self.name
