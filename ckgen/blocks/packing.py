@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -20,6 +21,8 @@ from ckgen.targets import Target
 
 _THREADS = 256
 _WORKSPACE_ALIGNMENT = 256
+WORKGROUP_BYTES = _THREADS * WIDEST_ACCESS
+"""Each workgroup writes so many adjacent bytes of the copy."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,15 @@ class Packing:
             return replace(self.source.at(batch), b=View(self.buffer, matrix, {"n": ("n",), "k": ("k",)}))
 
         return replace(self.source, at=at)
+
+    def workgroups_for(self, batch: int, block: Mapping[str, range]) -> Iterator[int]:
+        """Those that write a block of N x K, which may reach past the end. Some come more than once."""
+        (_, outer, inner), (_, rows, columns) = self.lengths, self.lengths.values()
+        share = WORKGROUP_BYTES // self.buffer.dtype.bytes
+        first, stop = block[inner].start, min(block[inner].stop, columns)
+        for row in range(block[outer].start, min(block[outer].stop, rows)) if first < stop else ():
+            start = (batch * rows + row) * columns
+            yield from range((start + first) // share, (start + stop - 1) // share + 1)
 
     def kernel(self, name: str, target: Target) -> Kernel:
         trace = Trace(target, _THREADS, ceil_div(self.buffer.bytes // WIDEST_ACCESS, _THREADS))

@@ -11,6 +11,9 @@ from ckgen.errors import KernelFault
 PERIODS = (262_139, 262_133, 262_127)
 """Primes, one for each tensor. An offset that is wrong by a stride or a power of two reads another value."""
 
+_Stores = tuple[Array, Array]
+"""Byte offsets of elements, and their bits."""
+
 
 class LazyTensor:
     """Element i holds `values[i % len(values)]` until it is written. It lies `lead` bytes into its memory."""
@@ -21,9 +24,10 @@ class LazyTensor:
         self._period = len(values)
         self._bytes = np.resize(values.astype(dtype.numpy), self._period + WIDEST_ACCESS * 4).view(np.uint8)
         self._twice = np.tile(values.astype(np.float64), 2)
-        self._offsets: Array = np.empty(0, np.int64)
-        self._stored: Array = np.empty(0, f"u{dtype.bytes}")
-        self._recent: list[tuple[Array, Array]] = []
+        self._bits = np.dtype(f"u{dtype.bytes}")
+        self._runs: list[_Stores] = []
+        """Oldest first, each with rising offsets. A read between stores sorts only the short ones at the end."""
+        self._recent: list[_Stores] = []
 
     def initial(self, first: Array, second: Array | int = 0) -> Array:
         """In float64, what the elements at `first + second` held before any store. The two may broadcast."""
@@ -32,32 +36,40 @@ class LazyTensor:
 
     def stores(self) -> tuple[Array, Array]:
         """The rising byte offsets of the elements that were written, and what they hold now."""
-        if self._recent:
-            offsets, values = map(np.concatenate, zip((self._offsets, self._stored), *self._recent, strict=True))
-            order = offsets.argsort(kind="stable")
-            latest = order[np.append(np.diff(offsets[order]) != 0, True)]
-            self._offsets, self._stored, self._recent = offsets[latest], values[latest], []
-        return self._offsets, self._stored.view(self.dtype.numpy)
+        if self._recent or len(self._runs) > 1:
+            self._runs, self._recent = [_merged(self._runs + self._recent)], []
+        offsets, stored = self._runs[0] if self._runs else (np.empty(0, np.int64), np.empty(0, self._bits))
+        return offsets, stored.view(self.dtype.numpy)
 
     def gather(self, offsets: Array, width: int) -> Array:
         """An item of `width` bytes from each of the byte `offsets`."""
         items = np.ndarray((len(self._bytes) - width + 1,), f"V{width}", self._bytes, strides=(1,))
         found: Array = items[(offsets.astype(np.int64, copy=False) - self.lead) % (self._period * self.dtype.bytes)]
-        if len(self.stores()[0]):
+        if self._recent:
+            self._runs, self._recent = [*self._runs, _merged(self._recent)], []
+            while len(self._runs) > 1 and len(self._runs[-2][0]) < 2 * len(self._runs[-1][0]):
+                self._runs[-2:] = [_merged(self._runs[-2:])]
+        for written, stored in self._runs:
             wanted = self._elements(offsets, width)
-            places = np.minimum(self._offsets.searchsorted(wanted), len(self._offsets) - 1)
-            np.copyto(
-                found.reshape(-1).view(self._stored.dtype), self._stored[places], where=self._offsets[places] == wanted
-            )
+            places = np.minimum(written.searchsorted(wanted), len(written) - 1)
+            np.copyto(found.reshape(-1).view(self._bits), stored[places], where=written[places] == wanted)
         return found
 
     def scatter(self, offsets: Array, values: Array) -> None:
         if offsets.size:
             elements = self._elements(offsets, values.itemsize)
-            self._recent.append((elements, values.reshape(-1).copy().view(self._stored.dtype)))
+            self._recent.append((elements, values.reshape(-1).copy().view(self._bits)))
 
     def _elements(self, offsets: Array, width: int) -> Array:
         if width % self.dtype.bytes:
             raise KernelFault(f"an access of {width} bytes takes only part of an element of {self.name}")
         starts = offsets.astype(np.int64, copy=False).reshape(-1, 1) - self.lead
         return (starts + np.arange(0, width, self.dtype.bytes)).reshape(-1)
+
+
+def _merged(stores: list[_Stores]) -> _Stores:
+    """By rising offset, with the last value of each."""
+    offsets, values = map(np.concatenate, zip(*stores, strict=True))
+    order = offsets.argsort(kind="stable")
+    latest = order[np.append(np.diff(offsets[order]) != 0, True)]
+    return offsets[latest], values[latest]

@@ -14,9 +14,6 @@ from ckgen.inputs.miopen import BASES, Logged, parse_driver
 from ckgen.inputs.words import split_words
 from ckgen.operators.convolution.problem import Convolution, Direction
 
-LARGEST_TENSOR = 1 << 40
-"""Bytes; more than any GPU holds."""
-
 _FLAG = r"""["']?--?[A-Za-z!@$#^%_\\]"""
 _BASE = r"conv(?:b?fp?\d+|int\d+)?"
 _NAMED = re.compile(
@@ -77,12 +74,6 @@ def parse_command(command: Command) -> tuple[Convolution, ...]:
         problems = parse_driver(command.operation, words, command.logged)
     else:
         problems = (parse_profiler(command.operation, words),)
-    for tensor_name, tensor in problems[0].tensors.items():
-        if max(tensor.span, tensor.size) * tensor.dtype.bytes > LARGEST_TENSOR:
-            raise InputError(
-                f"tensor {tensor_name} of shape {tensor.shape} is past the limit of {LARGEST_TENSOR >> 40} TiB; "
-                "use a smaller batch or split the problem"
-            )
     return problems
 
 

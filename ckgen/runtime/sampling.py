@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ckgen.blocks.packing import WORKGROUP_BYTES, Packing
 from ckgen.checking.arrays import Array
 from ckgen.checking.patches import Patch
 from ckgen.dtypes import FP32
@@ -53,7 +54,8 @@ def with_short_workgroups(solution: Solution, fixed: set[str]) -> Solution:
     if tiles_of_a_workgroup(solution) > 1 and "persistent" not in fixed:
         shorter = solve(solution.problem, solution.program.target, replace(instance, persistent=None))
         return with_short_workgroups(shorter, fixed)
-    if "split_k" in fixed:
+    # A sample cannot follow splits through a packed weight.
+    if "split_k" in fixed or (solution.plan.packing and solution.problem.result != "w"):
         return solution
     steps = steps_of_a_tile(solution) * solution.value(solution.plan.tile_map.counts["split"])
     splits = min(MOST_SPLITS, -(-steps // _SHORT_STEPS))
@@ -78,7 +80,7 @@ def choose_sample(placement: Placement, seed: int) -> Sample:
                 f"a sampled check of this problem needs {count:,} {things}, above the limit of {limit:,}; "
                 "make the problem smaller, or check it on a GPU"
             )
-    points = probes(problem, random)
+    points = probes(problem, random, adjacent_phases=placement.solution.instance.fold is not None)
     first, last = (placement.tile_at(point) for point in (points[0], tuple(length - 1 for length in shape)))
     tiles = [first, last._replace(split=splits - 1)]
     for term in probed_terms(problem):
@@ -107,7 +109,7 @@ def choose_sample(placement: Placement, seed: int) -> Sample:
         ]
         sample = Sample((chosen,), len(tiles), results, [], np.empty(0, np.int64))
     if packing := placement.solution.plan.packing:
-        sample = _after_packing(sample, placement.solution, packing.workspace_bytes)
+        sample = _after_packing(sample, placement, packing, tiles)
     wanted = np.ravel_multi_index(tuple(np.transpose(points)), shape)
     held = np.ravel_multi_index(tuple(np.hstack([patch.coordinates for patch in sample.results])), shape)
     if not (found := np.isin(wanted, held)).all():
@@ -115,15 +117,24 @@ def choose_sample(placement: Placement, seed: int) -> Sample:
     return sample
 
 
-def _after_packing(sample: Sample, solution: Solution, size: int) -> Sample:
-    """All of B is packed first."""
-    if size > MOST_PACKED_BYTES:
+def _after_packing(sample: Sample, placement: Placement, packing: Packing, tiles: list[Tile]) -> Sample:
+    """Only the parts of B that `tiles` read are packed first; the rest of the copy stays zero."""
+    _, columns, depth = placement.solution.instance.tile
+    needed: set[int] = set()
+    for tile in tiles:
+        steps = placement.steps(tile)
+        n, k = range(tile.n * columns, (tile.n + 1) * columns), range(steps.start * depth, steps.stop * depth)
+        needed.update(packing.workgroups_for(tile.batch, {"n": n, "k": k}))
+    if (size := len(needed) * WORKGROUP_BYTES) > MOST_PACKED_BYTES:
         raise InputError(
-            f"a sampled check packs all of B, {size:,} bytes, above the limit of {MOST_PACKED_BYTES:,}; "
-            "set pack_b=false, or use a smaller batch (--batch)"
+            f"the sampled tiles read {size:,} bytes of the packed B, above the limit of {MOST_PACKED_BYTES:,}; "
+            "set pack_b=false and merge_groups=1, or check it on a GPU"
         )
-    packers = list(range(solution.value(solution.program.kernels[0].workgroups)))
-    padding = np.concatenate([np.arange(0, size, FP32.bytes), sample.padding])
+    packers = sorted(needed)
+    written = (
+        np.array(packers, np.int64)[:, None] * WORKGROUP_BYTES + np.arange(0, WORKGROUP_BYTES, FP32.bytes)
+    ).ravel()
+    padding = np.concatenate([written[written < packing.buffer.bytes], sample.padding])
     return replace(sample, workgroups=(packers, *sample.workgroups), padding=padding)
 
 

@@ -22,5 +22,5 @@ def run_program(
     if done.returncode < 0:
         raise failure(f"{name} crashed with signal {-done.returncode}\n{done.stderr}".strip())
     if done.returncode:
-        raise failure(f"{name} failed:\n{done.stderr.strip()}")
+        raise failure(f"{name} failed:\n{done.stderr.strip() or f'exit status {done.returncode}, and no message'}")
     return done.stdout

@@ -23,3 +23,16 @@ def test_reads_repeat_the_values_and_see_the_latest_store():
 def test_a_store_to_part_of_an_element_is_a_fault():
     with pytest.raises(KernelFault, match="only part of an element of w"):
         LazyTensor("w", FP32, 8, np.zeros(1)).scatter(np.array([0]), np.zeros(1, "V2"))
+
+
+def test_reads_between_many_stores_see_the_latest():
+    random, plain = np.random.default_rng(0), np.zeros(500, np.float32)
+    lazy = LazyTensor("workspace", FP32, len(plain), np.zeros(1))
+    for step in range(1, 60):
+        places = random.choice(len(plain), 400 // step, replace=False)
+        plain[places] = step
+        lazy.scatter(4 * places, plain[places])
+        assert np.array_equal(lazy.gather(4 * np.arange(len(plain)), 4).view(np.float32), plain)
+    offsets, values = lazy.stores()
+    assert np.array_equal(offsets, 4 * np.flatnonzero(plain))
+    assert np.array_equal(values, plain[plain != 0])

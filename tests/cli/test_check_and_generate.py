@@ -49,6 +49,8 @@ def test_a_failure_gives_status_1_and_a_command_that_repeats_it(capsys, tmp_path
         ("--instance nothing", "instance 'nothing' is unknown"),
         ("--instance missing.toml", "cannot read missing.toml"),
         ("--instance tma_128x128", "needs TMA and wgmma, which gfx942 lacks"),
+        ("--padding 2000000000", "past the limit of 1 TiB"),
+        ("--stride 999999999999", "must be at most 2147483647"),
         ("--set tile", "write KEY=VALUE"),
         ("--set tyle=64x64x32", "did you mean tile"),
         ("--set k1=4", "did you mean a.k1 or b.k1"),

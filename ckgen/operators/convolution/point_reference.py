@@ -44,8 +44,14 @@ def sums_at(
     row_numbers = np.ravel_multi_index(tuple(np.delete(coordinates, channel_axis, 0)), row_shape)
     groups, channels = np.divmod(coordinates[channel_axis], shape[channel_axis] // problem.groups)
     results = np.zeros((1 + with_magnitudes, coordinates.shape[1]))
-    for group in np.unique(groups).tolist():
-        chosen = groups == group
+    # Pixels of different stride phases share no tap, so taking them together would mostly multiply zeros.
+    blocks = groups
+    if problem.result == "x":
+        for pixels, stride, length in zip(coordinates[2:], problem.window.stride, problem.image, strict=True):
+            blocks = blocks * min(stride, length) + pixels % stride
+    for block in np.unique(blocks).tolist():
+        chosen = blocks == block
+        group = int(groups[chosen.argmax()])
         rows, row_of = np.unique(row_numbers[chosen], return_inverse=True)
         columns, column_of = np.unique(channels[chosen], return_inverse=True)
         totals = np.zeros((len(results), len(rows), len(columns)))
@@ -92,8 +98,10 @@ def _pixel_factors(
     summed_stride, column_stride = (w[1], w[0]) if is_forward else (w[0], w[1])
     strides, per_group = problem.tensors[source].strides, term_shape(problem)[-1]
     filters = group * (problem.out_channels // problem.groups) * w[0] + columns * column_stride
-    for tap_numbers, channels in _taps_and_channels(terms, per_group):
-        taps = np.array(np.unravel_index(tap_numbers, problem.taps))
+    every_tap = np.indices(problem.taps).reshape(len(problem.taps), -1)
+    in_phase = np.ones(every_tap.shape[1], bool) if is_forward else _in_phase(problem, rows[1:, 0], every_tap)
+    for tap_numbers, channels in _taps_and_channels(terms, per_group, np.flatnonzero(in_phase)):
+        taps = every_tap[:, tap_numbers]
         pixels, meets = meet(problem, rows[1:, :, None], taps[:, None, :])
         if not (used := meets.any(axis=0)).any():
             continue
@@ -105,14 +113,19 @@ def _pixel_factors(
         yield left.reshape(len(left), -1), right.reshape(len(right), -1)
 
 
-def _taps_and_channels(terms: Sequence[range], per_tap: int) -> Iterator[tuple[Array, Array]]:
-    """`terms` in rectangles of bounded size."""
+def _taps_and_channels(terms: Sequence[range], per_tap: int, taps: Array) -> Iterator[tuple[Array, Array]]:
+    """Those of `terms` that belong to the rising `taps`, in rectangles of bounded size."""
+
+    def kept_before(term: int) -> int:
+        tap, channel = divmod(term, per_tap)
+        return int(taps.searchsorted(tap)) * per_tap + channel * (tap in taps)
+
     for part in terms:
-        start = part.start
-        while (left := min(part.stop - start, _TERMS_AT_ONCE)) > 0:
+        start, stop = kept_before(part.start), kept_before(part.stop)
+        while (left := min(stop - start, _TERMS_AT_ONCE)) > 0:
             tap, channel = divmod(start, per_tap)
             counts = (1, min(left, per_tap - channel)) if channel or left < per_tap else (left // per_tap, per_tap)
-            yield tap + np.arange(counts[0]), channel + np.arange(counts[1])
+            yield taps[tap : tap + counts[0]], channel + np.arange(counts[1])
             start += math.prod(counts)
 
 
@@ -130,6 +143,13 @@ def _output_pixels(problem: Convolution, inputs: Array, taps: Array) -> tuple[Ar
     axes = zip(inputs, taps, window.stride, window.dilation, window.pad_before, strict=True)
     outputs, rests = zip(*(np.divmod(i + pad - t * dilation, s) for i, t, s, dilation, pad in axes), strict=True)
     return _offsets(outputs, problem.y.strides[2:]), _within(outputs, problem.output) & ~np.any(rests, axis=0)
+
+
+def _in_phase(problem: Convolution, pixel: Array, taps: Array) -> Array:
+    """Which taps can reach a pixel of x, and so all those of its stride phase."""
+    window = problem.window
+    axes = zip(pixel, taps, window.stride, window.dilation, window.pad_before, strict=True)
+    return np.asarray(np.all([(i + pad - t * dilation) % s == 0 for i, t, s, dilation, pad in axes], axis=0))
 
 
 def _offsets(indices: Sequence[Array] | Array, strides: Sequence[int]) -> Array:

@@ -14,8 +14,11 @@ from ckgen.operators.convolution.problem import Convolution, Sizes
 MOST_PHASES = 256
 
 
-def probes(problem: Convolution, random: np.random.Generator) -> list[Sizes]:
-    """Elements of the result: the first, the last, borders, every stride phase, and where offsets pass 32 bits."""
+def probes(problem: Convolution, random: np.random.Generator, *, adjacent_phases: bool = False) -> list[Sizes]:
+    """Elements of the result: the first, the last, borders, every stride phase, and where offsets pass 32 bits.
+
+    `adjacent_phases` suits kernels whose tiles hold many phases: a few tiles then show them all.
+    """
     shape = problem.tensors[problem.result].shape
     first, last = (0,) * len(shape), tuple(length - 1 for length in shape)
     found = [first, last]
@@ -26,7 +29,7 @@ def probes(problem: Convolution, random: np.random.Generator) -> list[Sizes]:
         for axis in range(2, len(shape)) if len(shape) > 3 else ():
             found.append((last[0] // 2, 0, *(last[i] * (i == axis) for i in range(2, len(shape)))))
     if problem.result == "x":
-        found += _stride_phases(problem, random)
+        found += _adjacent_phases(problem, random) if adjacent_phases else _stride_phases(problem, random)
     found += _overflows(problem.tensors[problem.result])
     for name in problem.operands:
         for index in _overflows(problem.tensors[name]):
@@ -55,6 +58,14 @@ def _stride_phases(problem: Convolution, random: np.random.Generator) -> Iterato
         axes = zip(np.unravel_index(number, counts), problem.window.stride, problem.image, strict=True)
         pixel = (phase + stride * random.integers(-((phase - length) // stride)) for phase, stride, length in axes)
         yield tuple(map(int, itertools.chain(random.integers(problem.x.shape[:2]), pixel)))
+
+
+def _adjacent_phases(problem: Convolution, random: np.random.Generator) -> Iterator[Sizes]:
+    """The same remainders, all within one random stride of one image."""
+    strides, image = problem.window.stride, int(random.integers(problem.batch))
+    corner = [s * int(random.integers(max(1, length // s))) for s, length in zip(strides, problem.image, strict=True)]
+    for _, channel, *pixel in _stride_phases(problem, random):
+        yield (image, channel, *(start + i % s for start, i, s in zip(corner, pixel, strides, strict=True)))
 
 
 def _overflows(tensor: TensorType) -> Iterator[Sizes]:

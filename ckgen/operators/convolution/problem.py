@@ -10,9 +10,13 @@ from enum import StrEnum
 from ckgen.checking.arrays import Array, Floats
 from ckgen.dtypes import FP32, DType, TensorType
 from ckgen.errors import InputError
+from ckgen.ir.expr import INT32_MAX
 from ckgen.operators.convolution import reference
 
 Sizes = tuple[int, ...]
+
+LARGEST_TENSOR = 1 << 40
+"""Bytes; more than any GPU holds."""
 
 
 class Direction(StrEnum):
@@ -59,6 +63,8 @@ class Window:
                 raise InputError(f"{name} {values} needs {len(image)} entries, one for each spatial dimension")
             if min(values) < least:
                 raise InputError(f"{name} {_by(values)} is impossible; every entry must be at least {least}")
+            if max(values) > INT32_MAX:
+                raise InputError(f"{name} {_by(values)} is too large; every entry must be at most {INT32_MAX}")
         padded = tuple(map(sum, zip(image, self.pad_before, self.pad_after, strict=True)))
         reach = tuple(dilation * (length - 1) + 1 for dilation, length in zip(self.dilation, taps, strict=True))
         if any(needed > there for needed, there in zip(reach, padded, strict=True)):
@@ -132,6 +138,11 @@ class Convolution:
                 f"the output (or its gradient) has shape {self.y.shape}; this convolution gives {expected}"
             )
         for name, tensor in self.tensors.items():
+            if max(tensor.span, tensor.size) * tensor.dtype.bytes > LARGEST_TENSOR:
+                raise InputError(
+                    f"tensor {name} of shape {tensor.shape} is past the limit of {LARGEST_TENSOR >> 40} TiB; "
+                    "use a smaller batch or split the problem"
+                )
             if tensor.alignment < tensor.dtype.bytes:
                 raise InputError(
                     f"{name} is aligned to {tensor.alignment} byte(s), less than an element of {tensor.dtype}; copy it"

@@ -1,16 +1,22 @@
 """Merged groups, folded pixels and a packed B give the same results as the plain GEMMs."""
 
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import ckgen
+from ckgen.devices.interpreter import Interpreter
 from ckgen.errors import InputError
 from ckgen.operators.convolution.problem import Direction
 from ckgen.runtime.check import check_sampled
-from ckgen.runtime.effort import device_for
+from ckgen.runtime.effort import device_for, modelled_seconds
 from ckgen.runtime.executable import Executable, compile_solution
+from ckgen.runtime.placement import Placement
+from ckgen.runtime.sampling import LONGEST_WORKGROUP, MOST_PACKED_BYTES, choose_sample, with_short_workgroups
 from tests.operators.convolution.problems import layer, problems
 from tests.running import assert_right, solution_for
 
@@ -63,6 +69,40 @@ def test_a_sampled_check_follows_the_blocking(problem):
     outcome = check_sampled(Executable(solution, compile_solution(solution), device_for(solution)))
     assert solution.instance.fold or solution.instance.merge_groups > 1
     assert outcome.passed, outcome.message
+
+
+def test_a_sampled_check_packs_only_what_its_tiles_read():
+    patches = layer(WEIGHT, n=512, c=3, k=96, image=(224, 224), taps=4, stride=4, pad=0)
+    solution = solution_for(patches, "sm_90")
+    assert solution.plan.packing.workspace_bytes > 2 * MOST_PACKED_BYTES
+    outcome = check_sampled(Executable(solution, compile_solution(solution), Interpreter()))
+    assert outcome.passed, outcome.message
+
+
+def test_a_few_folded_tiles_show_every_stride_phase():
+    solution = solution_for(layer(DATA, n=128, c=3, k=768, image=(224, 224), taps=16, stride=16, pad=0))
+    sample = choose_sample(Placement(solution), seed=0)
+    pixels = np.hstack([patch.coordinates[2:] for patch in sample.results])
+    assert solution.instance.fold
+    assert len(np.unique(pixels[0] % 16 * 16 + pixels[1] % 16)) == 256
+    assert sample.tiles < 40
+
+
+def test_a_long_workgroup_is_not_split_where_a_sample_could_not_follow():
+    solution = solution_for(layer(FORWARD, c=1 << 20, k=8, image=(1, 1), taps=1, pad=0), pack_b=True)
+    assert modelled_seconds(solution, 1) > LONGEST_WORKGROUP
+    assert with_short_workgroups(solution, set()) is solution
+
+
+@pytest.mark.parametrize("direction", [FORWARD, DATA])
+def test_merge_groups_of_1_keeps_an_infinity_in_its_group(direction):
+    image, w = np.ones((16, 40, 40, 32), np.float16).transpose(0, 3, 1, 2), np.ones((32, 1, 3, 3), np.float16)
+    image[0, 0, 5, 5] = np.inf
+    call = partial(ckgen.conv_forward, image, w)
+    if direction is DATA:
+        call = partial(ckgen.conv_backward_data, image.shape, w, image)
+    result = call(padding=1, groups=32, target="gfx942", options={"merge_groups": 1})
+    assert np.count_nonzero(~np.isfinite(result)) == np.count_nonzero(result[0, 0, 4:7, 4:7] == np.inf) == 9
 
 
 @pytest.mark.parametrize(
