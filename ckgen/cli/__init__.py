@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import errno
+import functools
 import importlib
+import os
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any
 
 import typer
 
-from ckgen.cli.report import BAD_INPUT, complain
+from ckgen.cli.report import BAD_INPUT, PIPE_CLOSED, complain
 from ckgen.errors import CkgenError
 
 _MODULES = {name: name for name in ("check", "generate", "banks", "sweep", "inspect", "tune", "bench")}
@@ -31,12 +35,34 @@ def _ckgen(
     """Generate convolution kernels from Python tile programs, compile them, and check them against numpy."""
 
 
+def _guarding_output(command: Callable[..., None]) -> Callable[..., None]:
+    """Output that cannot be written would otherwise give status 1, which says that a check failed."""
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        try:
+            try:
+                command(**values)
+            finally:
+                sys.stdout.flush()
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.ENOSPC):
+                raise
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again as it exits
+            if error.errno == errno.EPIPE:
+                raise typer.Exit(PIPE_CLOSED) from None
+            complain(f"cannot write {error.filename or 'the output'}: {error.strerror}; free some, or write elsewhere")
+            raise typer.Exit(BAD_INPUT) from None
+
+    return run
+
+
 def main() -> None:
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
     app.callback()(_ckgen)
     # Importing every command would take as long as compiling a kernel.
     for name in [word for word in sys.argv[1:2] if word in _MODULES] or _MODULES:
-        app.command()(getattr(importlib.import_module(f"ckgen.cli.{_MODULES[name]}"), name))
+        app.command()(_guarding_output(getattr(importlib.import_module(f"ckgen.cli.{_MODULES[name]}"), name)))
     try:
         app(prog_name="ckgen")
     except CkgenError as error:

@@ -15,6 +15,8 @@ from ckgen.runtime.solution import Solution
 
 CHECK_FAILED = 1
 BAD_INPUT = 2
+PIPE_CLOSED = 141
+"""What a shell reports for a program that SIGPIPE ended."""
 
 Item = TypeVar("Item")
 
