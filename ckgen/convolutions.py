@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from ckgen.dtypes import TensorType
 from ckgen.errors import InputError
-from ckgen.operators.convolution.arguments import Padding, PerAxis, dtype_of, integers, window_of
+from ckgen.operators.convolution.arguments import Padding, PerAxis, dtype_of, integers, real, window_of
 from ckgen.operators.convolution.problem import Convolution, Direction, Layout, Sizes, Window
 from ckgen.runtime.arrays import Argument, run_on_arrays
 from ckgen.runtime.executable import compile_solution
@@ -18,7 +19,7 @@ from ckgen.toolchain import Binary
 
 
 class Keywords(TypedDict, total=False):
-    instance: str | None
+    instance: str | Path | None
     """A shipped instance's name, or an instance file."""
     options: Mapping[str, Any]
     """Changes to the instance, as `--set` takes them."""
@@ -103,7 +104,7 @@ def _run(
     [result] = set("xwy") - arguments.keys()
     tensors = {name: one.type for name, one in arguments.items()}
     dtype = dtype_of(keywords["out_dtype"]) if keywords.get("out_dtype") is not None else None
-    alpha, beta = float(keywords.get("alpha", 1)), float(keywords.get("beta", 0))
+    alpha, beta = real("alpha", keywords.get("alpha", 1)), real("beta", keywords.get("beta", 0))
     if (out := keywords.get("out")) is not None:
         arguments[result] = Argument.of("out", out, written=True)
         given = tensors[result] = arguments[result].type

@@ -1,5 +1,7 @@
 """The public functions, against a direct numpy sum."""
 
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -96,6 +98,12 @@ X, Y = integers(2, 8, 5, 5), integers(2, 4, 3, 3)
         ({"padding": "same"}, "padding must be made of whole numbers"),
         ({"groups": 3}, "3 groups do not divide 8"),
         ({"target": "gfx1100"}, "gfx1100.*gfx942"),
+        ({"target": 942}, "target 942 is not supported"),
+        ({"alpha": None}, "alpha must be a number, not None"),
+        ({"alpha": 1e60}, "alpha 1e.60 is impossible"),
+        ({"options": "a.k1=4"}, "must map names to values"),
+        ({"instance": Path("missing.toml")}, "cannot read missing.toml"),
+        ({"padding": 2**31}, "at most 2147483647"),
         ({"beta": 1}, "pass `out`"),
         ({"out": integers(4, 8, 3, 2)}, "out is fp16"),
         ({"out": np.broadcast_to(np.float16(0), (4, 8, 3, 3))}, "read-only"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from ckgen.devices import open_device, open_gpu, present_gpus
 from ckgen.devices.base import Gpu
 from ckgen.errors import InputError, UnavailableError
-from ckgen.operators.convolution.arguments import Padding, PerAxis, integers, window_of
+from ckgen.operators.convolution.arguments import Padding, PerAxis, integers, real, window_of
 from ckgen.operators.convolution.problem import Convolution, Direction
 from ckgen.plans.choice import Choice
 from ckgen.plans.tensors import Slot, described, stream_handle, too_small, workspace_address
@@ -57,7 +58,7 @@ class ConvPlan:
         workspace_limit: int | None = None,
         device: int | None = None,
         target: str | None = None,
-        instance: str | None = None,
+        instance: str | Path | None = None,
         options: Mapping[str, Any] | None = None,
         alpha: float = 1,
         beta: float = 0,
@@ -69,7 +70,8 @@ class ConvPlan:
             raise InputError(f"workspace_limit = {workspace_limit} is impossible; give 0 or more bytes, or None")
         (x, w, y), ordinals = zip(*map(described, "xwy", (x, w, y)), strict=True)
         window, [groups] = window_of(x.shape, stride, padding, dilation), integers("groups", [groups])
-        problem = Convolution(Direction(direction), x, w, y, window, groups, float(alpha), float(beta), bool(tf32))
+        alpha, beta = real("alpha", alpha), real("beta", beta)
+        problem = Convolution(Direction(direction), x, w, y, window, groups, alpha, beta, bool(tf32))
         ordinal = _one_gpu(device, *ordinals)
         target = target or next((gpu.target for gpu in present_gpus() if gpu.ordinal == ordinal), None)
         requests = tuple(Request.all_from(target, instance, options or {}))

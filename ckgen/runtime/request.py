@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ckgen.config.instance import Instance
 from ckgen.config.instance_files import find_instances
 from ckgen.config.options import as_text, with_options
 from ckgen.devices import default_target
+from ckgen.errors import InputError
 from ckgen.generator.pipeline_files import load_pipeline
 from ckgen.operators.convolution.problem import Convolution
 from ckgen.runtime.records import recorded_solution
@@ -28,10 +30,13 @@ class Request:
 
     @staticmethod
     def all_from(
-        target: str | None, instance: str | None, options: Mapping[str, Any], compiler: str | None = None
+        target: str | None, instance: str | Path | None, options: Mapping[str, Any], compiler: str | None = None
     ) -> list[Request]:
         """One request for each instance that `instance` stands for. What is wrong for any problem is refused here."""
-        chosen = target_named(target or default_target())
+        if not isinstance(options, Mapping) or not all(isinstance(key, str) for key in options):
+            raise InputError(f"options = {options!r} must map names to values, such as {{'a.k1': 4}}")
+        chosen = target_named(str(target or default_target()))
+        instance = None if instance is None else str(instance)
         instances = find_instances(instance) if instance is not None else []
         for one in instances or [Instance()]:
             load_pipeline(with_options(one, options).pipeline)

@@ -43,5 +43,12 @@ def integers(name: str, values: Any) -> Sizes:
         raise InputError(f"{name} must be made of whole numbers, not {values!r}") from None
 
 
+def real(name: str, value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be a number, not {value!r}") from None
+
+
 def dtype_of(value: Any) -> DType:
     return dtype_named(np.dtype(value).name if isinstance(value, type) else str(value).removeprefix("torch."))

@@ -17,6 +17,7 @@ Sizes = tuple[int, ...]
 
 LARGEST_TENSOR = 1 << 40
 """Bytes; more than any GPU holds."""
+_LARGEST_FP32 = (2 - 2**-23) * 2.0**127
 
 
 class Direction(StrEnum):
@@ -157,8 +158,8 @@ class Convolution:
         if self.tf32 and first != FP32:
             raise InputError(f"TF32 applies to fp32 inputs, not {first}; leave it off")
         for name, factor in (("alpha", self.alpha), ("beta", self.beta)):
-            if not math.isfinite(factor):
-                raise InputError(f"{name} {factor} is impossible; use a finite number")
+            if not abs(factor) <= _LARGEST_FP32:
+                raise InputError(f"{name} {factor} is impossible; use a finite number that fp32 can hold")
 
     @property
     def tensors(self) -> dict[str, TensorType]:
