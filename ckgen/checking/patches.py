@@ -81,14 +81,14 @@ def misplaced_stores(memory: LazyTensor, patches: Sequence[Patch], padding: Arra
     if np.array_equal(written, np.sort(wanted)):
         return None
     causes, coordinate = [], None
-    if (missing := ~_among(wanted, written)).any():
+    if (missing := ~among(wanted, written)).any():
         coordinate = tuple(np.hstack([patch.coordinates for patch in patches])[:, missing.argmax()].tolist())
         causes.append(
             f"unwritten elements: {np.count_nonzero(missing):,} of the {len(wanted):,} sampled in {memory.name}, "
             f"first for {list(coordinate)}"
         )
     allowed = wanted if padding is None else np.concatenate([wanted, padding])
-    if len(stray := written[~_among(written, np.sort(allowed))]):
+    if len(stray := written[~among(written, np.sort(allowed))]):
         causes.append(
             f"stray writes: {len(stray):,} element(s) of {memory.name} outside the sampled tiles, "
             f"first at byte {stray[0]:,}"
@@ -96,6 +96,6 @@ def misplaced_stores(memory: LazyTensor, patches: Sequence[Patch], padding: Arra
     return Fault("; ".join(causes), coordinate) if causes else None
 
 
-def _among(values: Array, rising: Array) -> Array:
+def among(values: Array, rising: Array) -> Array:
     """`np.isin`, which takes seconds on millions of offsets."""
     return np.asarray(rising.searchsorted(values, "right") > rising.searchsorted(values))

@@ -12,7 +12,7 @@ import numpy as np
 
 from ckgen.blocks.packing import WORKGROUP_BYTES, Packing
 from ckgen.checking.arrays import Array
-from ckgen.checking.patches import Patch
+from ckgen.checking.patches import Patch, among
 from ckgen.dtypes import FP32
 from ckgen.errors import InputError, KernelFault
 from ckgen.operators.convolution.probes import probed_terms, probes
@@ -112,7 +112,7 @@ def choose_sample(placement: Placement, seed: int) -> Sample:
         sample = _after_packing(sample, placement, packing, tiles)
     wanted = np.ravel_multi_index(tuple(np.transpose(points)), shape)
     held = np.ravel_multi_index(tuple(np.hstack([patch.coordinates for patch in sample.results])), shape)
-    if not (found := np.isin(wanted, held)).all():
+    if not (found := among(wanted, np.sort(held))).all():
         raise KernelFault(f"no tile holds {problem.result}{list(points[found.argmin()])}")
     return sample
 
@@ -134,7 +134,7 @@ def _after_packing(sample: Sample, placement: Placement, packing: Packing, tiles
     written = (
         np.array(packers, np.int64)[:, None] * WORKGROUP_BYTES + np.arange(0, WORKGROUP_BYTES, FP32.bytes)
     ).ravel()
-    padding = np.concatenate([written[written < packing.buffer.bytes], sample.padding])
+    padding = np.concatenate([written[written < placement.solution.value(packing.buffer.bytes)], sample.padding])
     return replace(sample, workgroups=(packers, *sample.workgroups), padding=padding)
 
 

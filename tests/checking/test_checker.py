@@ -158,7 +158,7 @@ def test_integer_results_are_exact_and_mostly_not_zero(dtype, length):
 
 
 def test_a_problem_past_the_machines_memory_is_refused():
-    problem = layer(Direction.BACKWARD_DATA, n=1 << 20, c=1024, image=(1024, 1024))
+    problem = layer(Direction.BACKWARD_DATA, n=500, c=1024, k=1024, image=(1024, 1024))
     with pytest.raises(InputError, match=r"GiB of memory.*smaller batch"):
         Checker(problem).check(kernel(problem))
 
