@@ -7,7 +7,7 @@ from ckgen.blocks.copy import LdsBuffers
 from ckgen.blocks.gemm_plan import FragmentPlan, GemmPlan
 from ckgen.ir.expr import Index
 from ckgen.ir.statements import LdsLoad, Mma
-from ckgen.ir.trace import anchored, current, emit, let, registers, unrolled
+from ckgen.ir.trace import anchored, current, emit, let, loop, registers, unrolled
 from ckgen.ir.values import Value, pack
 from ckgen.targets.matrix import Pairs
 
@@ -26,7 +26,7 @@ class BlockGemm:
     def run(self, buffer: Index = 0) -> None:
         """Adds the product of the tiles in an LDS buffer."""
         plan, instruction = self._plan, self._plan.instruction
-        for chunk in unrolled(plan.chunks, "chunk"):
+        for chunk in loop(plan.chunks, name="chunk", unroll=not instruction.is_software):
             self._a.read(buffer, chunk)
             self._b.read(buffer, chunk)
             for first_k in range(0, plan.a.k_pack, instruction.k_per_lane):

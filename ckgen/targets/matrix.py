@@ -48,6 +48,11 @@ class MatrixInstruction:
         return self.name
 
     @property
+    def is_software(self) -> bool:
+        """Whether the prelude builds it from scalar FMAs, so that every copy of it is a lot of code."""
+        return self.name.endswith("fma")
+
+    @property
     def k_per_lane(self) -> int:
         return self.k // self.lane_groups
 
