@@ -22,7 +22,6 @@ from ckgen.inputs import Case
 from ckgen.runtime import check as checks
 from ckgen.runtime.effort import device_for, require_time, runs_on_model
 from ckgen.runtime.executable import Executable, compile_solution
-from ckgen.runtime.host_run import HostRunner
 from ckgen.runtime.parallel import cores, in_order
 from ckgen.runtime.request import Request
 from ckgen.runtime.sampling import SHORTENING_OPTIONS, length_options, with_short_workgroups
@@ -73,11 +72,7 @@ def check_case(pair: tuple[Case, Request], sampled: bool | None = None) -> dict[
             require_memory(case.problem, solution.workspace_bytes * runs_on_model(request.target.name))
         binary = compile_solution(solution, request.compiler)
         executable = Executable(solution, binary, device_for(solution))
-        if is_sampled:
-            outcome = checks.check_sampled(executable)
-        else:
-            with HostRunner(executable.device) as runner:
-                outcome = checks.check(executable, Checker(case.problem), runner)
+        outcome = checks.check_sampled(executable) if is_sampled else checks.check(executable, Checker(case.problem))
     except (InputError, OutOfMemoryError) as error:
         return about(case, error)
     report = describe(case, solution) | {"device": executable.device.name, **vars(outcome), "sampled": is_sampled}

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from ckgen.checking import Checker, Method, Verdict
@@ -11,7 +11,7 @@ from ckgen.checking.memory import bytes_needed
 from ckgen.errors import KernelFault
 from ckgen.runtime.effort import modelled_seconds, runs_on_model
 from ckgen.runtime.executable import Executable
-from ckgen.runtime.host_run import HostRunner
+from ckgen.runtime.host_run import Bytes, HostRunner
 from ckgen.runtime.placement import Placement
 from ckgen.runtime.sampled_check import check_tiles
 from ckgen.runtime.solution import Solution
@@ -34,9 +34,14 @@ def needs_sampling(solution: Solution) -> bool:
     return is_large and runs_on_model(solution.program.target.name)
 
 
-def check(executable: Executable, checker: Checker, runner: HostRunner) -> Outcome:
-    """Runs the whole grid."""
-    return _outcome(executable, checker.method, lambda: checker.check(functools.partial(runner.run, executable)))
+def check(executable: Executable, checker: Checker, runner: HostRunner | None = None) -> Outcome:
+    """Runs the whole grid. Without a `runner` to keep them, the device holds one kind of data at a time."""
+
+    def run(buffers: dict[str, Bytes]) -> Bytes:
+        with nullcontext(runner) if runner else HostRunner(executable.device) as host:
+            return host.run(executable, buffers)
+
+    return _outcome(executable, checker.method, lambda: checker.check(run))
 
 
 def check_sampled(executable: Executable, seed: int = 0) -> Outcome:

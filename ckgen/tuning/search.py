@@ -130,8 +130,7 @@ def _counts(candidate: Candidate) -> tuple[float, ...]:
 def _check_on_model(candidate: Candidate, device: Device) -> Outcome:
     solution, binary = candidate.solution, candidate.binary
     if not needs_sampling(solution):
-        with HostRunner(device) as runner:
-            return check(Executable(solution, binary, device), Checker(solution.problem), runner)
+        return check(Executable(solution, binary, device), Checker(solution.problem))
     if (shorter := with_short_workgroups(solution, set())) is not solution:
         binary = compile_source(shorter.source, binary.target)
     return check_sampled(Executable(shorter, binary, device))
