@@ -12,18 +12,39 @@ from ckgen.errors import CkgenError, InputError
 if TYPE_CHECKING:
     from ckgen.analysis.banks import bank_cycles
     from ckgen.convolutions import conv_backward_data, conv_backward_weight, conv_forward
-    from ckgen.plans import ConvPlan
+    from ckgen.layers import (
+        activation,
+        activation_backward,
+        gemm,
+        layer_norm,
+        layer_norm_backward,
+        linear,
+        linear_backward,
+    )
+    from ckgen.plans.call_plan import Plan
+    from ckgen.plans.conv_plan import ConvPlan
+    from ckgen.recurrent import Rnn
 
 __all__ = [
     "CkgenError",
     "ConvPlan",
     "InputError",
+    "Plan",
+    "Rnn",
+    "activation",
+    "activation_backward",
     "bank_cycles",
     "conv_backward_data",
     "conv_backward_weight",
     "conv_forward",
+    "gemm",
+    "layer_norm",
+    "layer_norm_backward",
+    "linear",
+    "linear_backward",
 ]
-_HOMES = {"ConvPlan": "plans", "bank_cycles": "analysis.banks"}
+_HOMES = {"ConvPlan": "plans", "Plan": "plans.call_plan", "Rnn": "recurrent", "bank_cycles": "analysis.banks"}
+_HOMES |= {name: "convolutions" for name in __all__ if name.startswith("conv_")}
 
 
 def __getattr__(name: str) -> Any:
@@ -32,7 +53,7 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"ckgen.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'ckgen' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"ckgen.{_HOMES.get(name, 'convolutions')}"), name)
+    globals()[name] = getattr(importlib.import_module(f"ckgen.{_HOMES.get(name, 'layers')}"), name)
     return globals()[name]
 
 

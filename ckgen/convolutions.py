@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from collections.abc import Sequence
+from typing import Any, Unpack
 
+from ckgen.calls import Call, Choices, bind, function_named, one_request, runs, saved_for
 from ckgen.dtypes import TensorType
 from ckgen.errors import InputError
 from ckgen.operators.convolution.arguments import Padding, PerAxis, dtype_of, integers, real, window_of
+from ckgen.operators.convolution.fused import FusedConvolution
 from ckgen.operators.convolution.problem import Convolution, Direction, Layout, Sizes, Window
-from ckgen.runtime.arrays import Argument, run_on_arrays
-from ckgen.runtime.executable import compile_solution
-from ckgen.runtime.request import Request
-from ckgen.runtime.solution import Solution
-from ckgen.toolchain import Binary
+from ckgen.operators.functions import Function
+from ckgen.runtime.arrays import Argument
 
 
-class Keywords(TypedDict, total=False):
-    instance: str | Path | None
-    """A shipped instance's name, or an instance file."""
-    options: Mapping[str, Any]
-    """Changes to the instance, as `--set` takes them."""
+class Keywords(Choices, total=False):
     out: Any
     """The array to write. It must not overlap the inputs."""
     out_dtype: Any
@@ -31,8 +24,15 @@ class Keywords(TypedDict, total=False):
     beta: float
     """result = alpha x the convolution + beta x `out`. With beta = 0, `out` is never read."""
     tf32: bool
+    bias: Any
+    """One value for each channel of the result."""
+    activation: str | None
+    gradient_of: str | None
+    """An activation, by whose slope the result is multiplied. `saved` is its output, or for GELU its input."""
+    saved: Any
 
 
+@runs
 def conv_backward_weight(
     x: Any,
     weight_shape: Sequence[int],
@@ -41,17 +41,16 @@ def conv_backward_weight(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
-    *,
-    target: str | None = None,
     **keywords: Unpack[Keywords],
-) -> Any:
+) -> Call:
     """The gradient of the weight, (K, C / groups, filter), in the memory layout of `x`."""
     arguments = {"x": Argument.of("x", x), "y": Argument.of("dy", dy)}
     window = window_of(arguments["x"].type.shape, stride, padding, dilation)
     shape = integers("weight_shape", weight_shape)
-    return _run(Direction.BACKWARD_WEIGHT, arguments, shape, window, groups, target, keywords)
+    return _call(Direction.BACKWARD_WEIGHT, arguments, shape, window, groups, keywords)
 
 
+@runs
 def conv_backward_data(
     input_shape: Sequence[int],
     w: Any,
@@ -60,17 +59,16 @@ def conv_backward_data(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
-    *,
-    target: str | None = None,
     **keywords: Unpack[Keywords],
-) -> Any:
+) -> Call:
     """The gradient of the input, (N, C, image), in the memory layout of `dy`. It is also the transposed convolution."""
     arguments = {"y": Argument.of("dy", dy), "w": Argument.of("w", w)}
     window = window_of(arguments["y"].type.shape, stride, padding, dilation)
     shape = integers("input_shape", input_shape)
-    return _run(Direction.BACKWARD_DATA, arguments, shape, window, groups, target, keywords)
+    return _call(Direction.BACKWARD_DATA, arguments, shape, window, groups, keywords)
 
 
+@runs
 def conv_forward(
     x: Any,
     w: Any,
@@ -78,29 +76,25 @@ def conv_forward(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
-    *,
-    target: str | None = None,
     **keywords: Unpack[Keywords],
-) -> Any:
+) -> Call:
     """The convolution, (N, K, output), in the memory layout of `x`."""
     arguments = {"x": Argument.of("x", x), "w": Argument.of("w", w)}
     window = window_of(arguments["x"].type.shape, stride, padding, dilation)
     image, weight = arguments["x"].type.shape, arguments["w"].type.shape
     output = window.output(image[2:], weight[2:])
-    return _run(Direction.FORWARD, arguments, (image[0], weight[0], *output), window, groups, target, keywords)
+    return _call(Direction.FORWARD, arguments, (image[0], weight[0], *output), window, groups, keywords)
 
 
-def _run(
+def _call(
     direction: Direction,
     arguments: dict[str, Argument],
     shape: Sizes,
     window: Window,
     groups: int,
-    target: str | None,
     keywords: Keywords,
-) -> Any:
-    if unknown := keywords.keys() - Keywords.__annotations__.keys():
-        raise TypeError(f"unexpected keyword {min(unknown)!r}; the others are {', '.join(Keywords.__annotations__)}")
+) -> Call:
+    request = one_request(keywords, Keywords)
     [result] = set("xwy") - arguments.keys()
     tensors = {name: one.type for name, one in arguments.items()}
     dtype = dtype_of(keywords["out_dtype"]) if keywords.get("out_dtype") is not None else None
@@ -117,20 +111,15 @@ def _run(
         tensors[result] = TensorType.packed(dtype or next(iter(tensors.values())).dtype, shape, order[: len(shape)])
     [groups], tf32 = integers("groups", [groups]), bool(keywords.get("tf32"))
     problem = Convolution(direction, tensors["x"], tensors["w"], tensors["y"], window, groups, alpha, beta, tf32)
-    request, *others = Request.all_from(target, keywords.get("instance"), keywords.get("options") or {})
-    if others:
-        raise InputError(f"{keywords['instance']} has several instances; name one, as in {request.instance_source}")
-    is_users_pipeline = any(str(value).endswith(".py") for _, value in request.options) or (
-        request.instance is not None and request.instance.pipeline.endswith(".py")
-    )
-    build = _build.__wrapped__ if is_users_pipeline else _build  # a user's file may have changed since the last call
-    return run_on_arrays(*build(problem, request), arguments)
-
-
-@functools.lru_cache(maxsize=256)
-def _build(problem: Convolution, request: Request) -> tuple[Solution, Binary]:
-    solution = request.solve(problem)
-    return solution, compile_solution(solution)
+    bias, saved = keywords.get("bias"), keywords.get("saved")
+    activation, gradient_of = (function_named(keywords.get(key)) for key in ("activation", "gradient_of"))
+    if saved is not None and gradient_of is Function.IDENTITY:
+        raise InputError("`saved` belongs to an activation's gradient; name that with gradient_of, or leave it out")
+    if bias is None and activation is gradient_of is Function.IDENTITY:
+        return Call(problem, arguments, (result,), request)
+    fused = FusedConvolution.of(problem, bias=bias is not None, activation=activation, gradient_of=gradient_of)
+    arrays = {name: one.array for name, one in arguments.items()} | saved_for(gradient_of, saved, "saved", "saved")
+    return bind(fused, arrays | {"bias": bias}, (result,), request)
 
 
 def _layout(tensors: list[TensorType]) -> Layout:

@@ -9,7 +9,7 @@ from typing import Literal
 from ckgen.devices import cuda, hip
 from ckgen.devices.base import GpuInfo
 from ckgen.errors import CkgenError, UnavailableError
-from ckgen.timing.cudnn import import_torch
+from ckgen.timing.peers import import_torch
 from ckgen.toolchain import AMD_TARGETS, NVIDIA_TARGETS, find_compiler
 from ckgen.toolchain.cache import cache_directory, is_writable
 from ckgen.toolchain.disassemble import find_objdump

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -79,6 +80,17 @@ class TensorType:
         if self.size == 0:
             return 0
         return 1 + sum((length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True))
+
+    def transposed(self, order: tuple[int, ...]) -> TensorType:
+        return replace(self, shape=tuple(self.shape[i] for i in order), strides=tuple(self.strides[i] for i in order))
+
+    def merged(self, count: int) -> TensorType | None:
+        """With the first `count` axes as one, if their elements are evenly spaced."""
+        moving = [(n, stride) for n, stride in zip(self.shape[:count], self.strides, strict=False) if n > 1]
+        if self.size and any(outer != n * inner for (_, outer), (n, inner) in itertools.pairwise(moving)):
+            return None
+        shape, stride = (math.prod(self.shape[:count]), *self.shape[count:]), moving[-1][1] if moving else 1
+        return replace(self, shape=shape, strides=(stride, *self.strides[count:]))
 
     @property
     def overlaps_itself(self) -> bool:

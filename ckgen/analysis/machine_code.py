@@ -59,13 +59,15 @@ class KernelReport:
 
 
 def inspect_program(program: Program, binary: Binary) -> list[KernelReport]:
-    """A report for each of the program's kernels, the GEMM first."""
+    """A report for each of the program's kernels, GEMMs first."""
     is_amd = program.target.is_amd
     read = read_amd_listing(binary.assembly, binary.target) if is_amd else read_cubin(binary.code, binary.assembly)
     compiled = {kernel.name: kernel for kernel in read}
     return [
-        inspect_kernel(compiled[kernel.name], is_matrix=index == 0, launch_lds_bytes=0 if is_amd else kernel.lds_bytes)
-        for index, kernel in enumerate(sorted(program.kernels, key=lambda one: one is not program.gemm_kernel))
+        inspect_kernel(
+            compiled[kernel.name], is_matrix=kernel.multiplies, launch_lds_bytes=0 if is_amd else kernel.lds_bytes
+        )
+        for kernel in sorted(program.kernels, key=lambda one: not one.multiplies)
     ]
 
 

@@ -100,11 +100,11 @@ def store_results(
         for part in unrolled(sums.repeats[1] // per_patch, "piece"):
             m, n = first_m + i * sums.row_pitch, first_n + part * plan.columns
             if patches is None:
-                for value, row, column in _runs(plan, sums, output, i, part):
+                for value, row, column in _runs(plan, sums, output, i, part, (m, n)):
                     output.store(value, m + row, n + column, plan.vector)
                 continue
             patch = current().wave * plan.patch_bytes
-            for value, row, column in _runs(plan, sums, output, i, part):
+            for value, row, column in _runs(plan, sums, output, i, part, (m, n)):
                 emit(LdsStore(value, patches.at(patch + plan.offset(row, column))))
             call(Primitive.SYNC_WAVE)
             passes = plan.instruction.m // plan.rows_per_pass
@@ -117,11 +117,12 @@ def store_results(
 
 
 def _runs(
-    plan: EpiloguePlan, sums: Accumulators, output: Output, i: Index, part: Index
+    plan: EpiloguePlan, sums: Accumulators, output: Output, i: Index, part: Index, corner: tuple[Index, Index]
 ) -> Iterator[tuple[Value, Index, Index]]:
     """A lane's runs in one patch, ready to store, with their rows and columns in it."""
     per_patch = plan.columns // plan.instruction.n
     for j in unrolled(per_patch, "j"):
         fragment = sums.fragment(i, part * per_patch + j)
         for element, row, column in plan.runs(current().lane):
-            yield output.prepare(fragment.part(element, plan.instruction.run)), row, j * plan.instruction.n + column
+            column, run = j * plan.instruction.n + column, fragment.part(element, plan.instruction.run)
+            yield output.prepare(run, corner[0] + row, corner[1] + column), row, column

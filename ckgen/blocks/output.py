@@ -4,34 +4,39 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ckgen.descriptors.views import Gemm, View
+from ckgen.blocks.place import Place
+from ckgen.descriptors.views import Epilogue, Gemm, View
 from ckgen.dtypes import FP32, DType
 from ckgen.ir.expr import Index
 from ckgen.ir.statements import GlobalAdd, GlobalLoad, GlobalStore
 from ckgen.ir.trace import emit, let, registers
-from ckgen.ir.values import FloatParameter, Splat, Value
+from ckgen.ir.values import FloatParameter, Value
 
 
 @dataclass(frozen=True)
 class Output:
-    """Where sums go. `prepare` needs no position, so it can narrow them before they move between threads."""
+    """Where sums go. `prepare` finishes and narrows them, before they move between threads for `store`."""
 
     view: View
     alpha: FloatParameter | None = None
     beta: FloatParameter | None = None
+    epilogue: Epilogue | None = None
     adds: bool = False
     """Whether values are added to memory atomically, not stored."""
 
     @staticmethod
     def of(gemm: Gemm) -> Output:
-        return Output(gemm.c, gemm.alpha, gemm.beta)
+        return Output(gemm.c, gemm.alpha, gemm.beta, gemm.epilogue)
 
     @property
     def prepared_dtype(self) -> DType:
         return FP32 if self.beta else self.view.buffer.dtype
 
-    def prepare(self, sums: Value) -> Value:
-        return (sums * Splat(self.alpha, sums.width) if self.alpha else sums).to(self.prepared_dtype)
+    def prepare(self, sums: Value, m: Index, n: Index) -> Value:
+        value = sums * self.alpha if self.alpha else sums
+        if self.epilogue:
+            value = self.epilogue(value, Place(let("m", m), let("n", n), sums.width, self.view))
+        return value.to(self.prepared_dtype)
 
     def store(self, prepared: Value, m: Index, n: Index, vector: int) -> None:
         """Stores values that are adjacent along N, `vector` at a time."""
@@ -43,5 +48,5 @@ class Output:
                 offset, valid = let("offset", offset), let("valid", valid)
                 old = registers("old", buffer.dtype, vector)[0]
                 emit(GlobalLoad(old, buffer, offset, valid))
-                value = (value + old.to(FP32) * Splat(self.beta, vector)).to(buffer.dtype)
+                value = (value + old.to(FP32) * self.beta).to(buffer.dtype)
             emit((GlobalAdd if self.adds else GlobalStore)(value, buffer, offset, valid))

@@ -13,9 +13,9 @@ from ckgen.dtypes import WIDEST_ACCESS
 from ckgen.ir.expr import Index, bounds
 from ckgen.ir.functions import ceil_div, minimum
 from ckgen.ir.memory import Buffer
-from ckgen.ir.program import PACKED, Kernel
-from ckgen.ir.statements import GlobalLoad, GlobalStore, Primitive
-from ckgen.ir.trace import Trace, call, emit, let, registers, when
+from ckgen.ir.program import Kernel
+from ckgen.ir.statements import GlobalLoad, GlobalStore
+from ckgen.ir.trace import Trace, emit, follow_previous_kernel, let, registers, when
 from ckgen.ir.values import pack
 from ckgen.targets import Target
 
@@ -45,7 +45,7 @@ class Packing:
     def buffer(self) -> Buffer:
         batches, rows, columns = self.lengths.values()
         dtype = self.source.any().b.buffer.dtype
-        return Buffer(PACKED, dtype, batches * rows * columns * dtype.bytes)
+        return Buffer("packed_b", dtype, batches * rows * columns * dtype.bytes)
 
     @property
     def workspace_bytes(self) -> int:
@@ -82,8 +82,7 @@ class Packing:
     def _copy(self, trace: Trace) -> None:
         """Each thread gathers one whole vector."""
         (_, outer, inner), (batches, rows, columns), vector = self.lengths, self.lengths.values(), self._vector
-        if not trace.target.is_amd:
-            call(Primitive.LET_NEXT_KERNEL_START)
+        follow_previous_kernel()
         index = let("index", trace.workgroup * _THREADS + trace.thread)
         with when(index < self.buffer.bytes // WIDEST_ACCESS):
             batch, row, column = to_digits(index, [batches, rows, columns // vector])

@@ -15,10 +15,22 @@ from ckgen.descriptors.views import GemmBatch, View
 from ckgen.dtypes import FP32
 from ckgen.ir.expr import Index, bounds
 from ckgen.ir.functions import ceil_div, equal, minimum
-from ckgen.ir.memory import Buffer
-from ckgen.ir.program import WORKSPACE, Kernel
-from ckgen.ir.statements import GlobalLoad, GlobalStore, LdsLoad, LdsStore, Primitive, SetRegister
-from ckgen.ir.trace import Trace, call, comment, emit, let, loop, registers, sync_lds, unrolled, when
+from ckgen.ir.memory import WORKSPACE, Buffer
+from ckgen.ir.program import Kernel
+from ckgen.ir.statements import GlobalLoad, GlobalStore, LdsLoad, LdsStore, SetRegister
+from ckgen.ir.trace import (
+    Trace,
+    comment,
+    emit,
+    follow_previous_kernel,
+    keep,
+    let,
+    loop,
+    registers,
+    sync_lds,
+    unrolled,
+    when,
+)
 from ckgen.ir.values import Slot, Splat
 from ckgen.targets import Target
 
@@ -69,6 +81,7 @@ class Partials:
 
         def clear() -> None:
             index = let("index", trace.workgroup * _THREADS + trace.thread)
+            follow_previous_kernel()
             emit(GlobalStore(zeros, self.buffer, index * zeros.bytes, index < self._vectors))
 
         return trace.record(name, clear)
@@ -102,8 +115,7 @@ class Partials:
             let(name, length)  # names the argument, if shapes arrive at run time
         total = registers("total", FP32, _VECTOR)[0]
         emit(SetRegister(total, Splat(0.0, _VECTOR)))
-        if not trace.target.is_amd:
-            call(Primitive.WAIT_FOR_PREVIOUS_KERNEL)
+        follow_previous_kernel()
 
         comment("add this team's share of the partial sums")
         loads = min(_LOADS_IN_FLIGHT, ceil_div(bounds(self.splits)[1], teams))
@@ -122,7 +134,8 @@ class Partials:
             batch, m, vector = to_digits(index, [self.gemms.count, self.rows, self.columns // _VECTOR])
             output = Output.of(self.gemms.at(let("batch", minimum(batch, self.gemms.count - 1))))
             widest = self.gemms.any().c.widest_vector("n")
-            output.store(output.prepare(total), let("m", m), let("n", vector * _VECTOR), widest)
+            m, n = let("m", m), let("n", vector * _VECTOR)
+            output.store(keep("result", output.prepare(total, m, n)), m, n, widest)
 
 
 def _add_teams(trace: Trace, total: Slot, team: Index, teams: int) -> None:

@@ -1,4 +1,4 @@
-"""Decides whether a kernel's result is right, for any operator that is a sum of products of two tensors."""
+"""Decides whether a kernel's result is right, for any operator."""
 
 from ckgen.checking.checker import Checker, Run
 from ckgen.checking.contraction import Contraction

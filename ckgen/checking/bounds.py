@@ -24,8 +24,11 @@ def accumulation_factor(problem: Contraction, terms: int | None = None) -> float
     """
     if problem.tensors[problem.operands[0]].dtype == FP32 and not problem.tf32:
         return LEAST_FACTOR
-    factor = min(max(math.sqrt(problem.terms if terms is None else terms) / 2, LEAST_FACTOR), GREATEST_FACTOR)
-    return 2 * factor if problem.tf32 else factor
+    return (1 + problem.tf32) * sum_factor(problem.terms if terms is None else terms)
+
+
+def sum_factor(terms: int) -> float:
+    return min(max(math.sqrt(terms) / 2, LEAST_FACTOR), GREATEST_FACTOR)
 
 
 def ulp(values: Floats, dtype: DType) -> Floats:

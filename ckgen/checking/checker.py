@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,6 +11,7 @@ import numpy as np
 from ckgen.checking import scans
 from ckgen.checking.arrays import Array, Bytes, view
 from ckgen.checking.checksum import Checksums
+from ckgen.checking.computation import Computation, ComputationTrial
 from ckgen.checking.contraction import Contraction
 from ckgen.checking.data import Data, Kind, make_data
 from ckgen.checking.memory import require_memory
@@ -18,8 +19,8 @@ from ckgen.checking.values import Values, sample_grid
 from ckgen.checking.verdict import Fault, Method, Verdict
 from ckgen.errors import InputError
 
-Run = Callable[[dict[str, Bytes]], Bytes]
-"""Takes the bytes of every tensor, the result's too, runs the kernel, and returns the result's bytes."""
+Run = Callable[[dict[str, Bytes]], Mapping[str, Bytes]]
+"""Takes the bytes of every tensor, the results' too, runs the kernels, and returns the results' bytes."""
 
 FULL_PRODUCTS = 1 << 30
 FULL_ELEMENTS = 1 << 22
@@ -28,52 +29,54 @@ FULL_ELEMENTS = 1 << 22
 class Checker:
     """Checks any number of kernels for one problem. Data and references are made once, when first needed."""
 
-    def __init__(self, problem: Contraction, *, method: Method | None = None, seed: int = 0) -> None:
-        size = problem.tensors[problem.result].size
-        small = size <= FULL_ELEMENTS and size * problem.terms <= FULL_PRODUCTS
+    def __init__(self, problem: Contraction | Computation, *, method: Method | None = None, seed: int = 0) -> None:
+        self._results = problem.results if isinstance(problem, Computation) else (problem.result,)
+        self._size = size = sum(problem.tensors[name].size for name in self._results)
+        whole = isinstance(problem, Computation) or (size <= FULL_ELEMENTS and size * problem.terms <= FULL_PRODUCTS)
         self.problem = problem
-        self.method = method or (Method.FULL if small else Method.SAMPLED)
+        self.method = method or (Method.FULL if whole else Method.SAMPLED)
         self._seed = seed
-        self._trials: dict[Kind, _Trial] = {}
+        self._trials: dict[Kind, _Trial | ComputationTrial] = {}
 
     def buffers(self, kind: Kind = Kind.REALS) -> dict[str, Bytes]:
-        """The read-only bytes that `run` gets.
+        """The bytes that `run` gets, and must not change.
 
-        An operand is the same object every time, so its upload can be cached. The result is a new object, because it
+        An operand is the same object every time, so its upload can be cached. A result is a new object, because it
         must be uploaded before every run.
         """
-        buffers = dict(self._trial(kind).data.buffers)
-        buffers[self.problem.result] = buffers[self.problem.result].view()
-        return buffers
+        buffers = dict(self._trial(kind).buffers)
+        return buffers | {name: buffers[name].view() for name in self._results}
 
     def check(self, run: Run) -> Verdict:
         """Calls `run` once for each kind of data, and stops at the first fault."""
         for kind in Kind:
             if fault := self._trial(kind).judge(run(self.buffers(kind))):
                 return Verdict(False, f"{fault.cause} ({kind})", fault.coordinate, self.method)
-        size = self.problem.tensors[self.problem.result].size
-        message = f"all {size:,} elements are right on integer and real data"
-        if self.method is Method.SAMPLED:
-            samples = self._trial(Kind.REALS).values.count
+        message = f"all {self._size:,} elements are right on integer and real data"
+        if self.method is Method.SAMPLED and isinstance(reals := self._trial(Kind.REALS), _Trial):
             message = (
-                f"checksums of all {size:,} elements are right on integer data, and {samples:,} samples on real data"
+                f"checksums of all {self._size:,} elements are right on integer data, and {reals.values.count:,} "
+                "samples on real data"
             )
         return Verdict(True, message, None, self.method)
 
-    def _trial(self, kind: Kind) -> _Trial:
+    def _trial(self, kind: Kind) -> _Trial | ComputationTrial:
         if kind not in self._trials:
-            require_memory(self.problem)
-            other = next((trial.data for trial in self._trials.values()), None)
-            data = make_data(self.problem, kind, self._seed, other)
-            self._trials[kind] = _Trial(self.problem, data, self.method, self._seed)
+            require_memory(problem := self.problem)
+            if isinstance(problem, Computation):
+                self._trials[kind] = ComputationTrial(problem, kind, self._seed)
+            else:
+                other = next((trial.data for trial in self._trials.values() if isinstance(trial, _Trial)), None)
+                data = make_data(problem, kind, self._seed, other)
+                self._trials[kind] = _Trial(problem, data, self.method, self._seed)
         return self._trials[kind]
 
 
 class _Trial:
-    """One kind of data and its references."""
+    """One kind of data for a contraction, and its references."""
 
     def __init__(self, problem: Contraction, data: Data, method: Method, seed: int) -> None:
-        self.problem, self.data = problem, data
+        self.problem, self.data, self.buffers = problem, data, data.buffers
         self.tensors = {name: self._split(name, buffer) for name, buffer in self.data.buffers.items()}
         self.random = np.random.default_rng([seed, list(Kind).index(data.kind), 1])
         self.sampled = method is Method.SAMPLED and self.tensors[problem.result].size > 0
@@ -93,13 +96,10 @@ class _Trial:
     def checksums(self) -> Checksums:
         return Checksums(self.problem, self.data, self.tensors, self.random)
 
-    def judge(self, returned: Bytes) -> Fault | None:
+    def judge(self, returned: Mapping[str, Bytes]) -> Fault | None:
         name = self.problem.result
-        tensor = self.problem.tensors[name]
-        buffer = np.ascontiguousarray(returned).reshape(-1).view(np.uint8)
-        if buffer.size != tensor.span_bytes:
-            return Fault(f"the run returned {buffer.size:,} bytes, but {name} spans {tensor.span_bytes:,}")
-        if fault := scans.written_gaps(name, tensor, buffer) or scans.not_finite(name, tensor, buffer):
+        buffer = np.ascontiguousarray(returned[name]).reshape(-1).view(np.uint8)
+        if fault := scans.spoiled(name, self.problem.tensors[name], buffer):
             return fault
         result = self._split(name, buffer)
         fault = self.values.compare(result)

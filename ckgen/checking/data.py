@@ -98,10 +98,22 @@ def make_data(problem: Contraction, kind: Kind, seed: int, other: Data | None = 
     elif other:
         buffers[problem.result] = other.buffers[problem.result]
     else:
-        buffers[problem.result] = np.full(result.span_bytes, 0xFF, np.uint8)
+        buffers[problem.result] = poisoned(result)
     for buffer in buffers.values():
         buffer.flags.writeable = False
     return Data(kind, buffers, palettes.scale, palettes.exact, palettes.separable)
+
+
+def poisoned(tensor: TensorType) -> Bytes:
+    return np.full(tensor.span_bytes, 0xFF, np.uint8)
+
+
+def draw_around(
+    tensor: TensorType, kind: Kind, centre: float, radius: float, random: np.random.Generator, *, is_result: bool
+) -> Bytes:
+    """Integer data has only five values, in steps of half the radius, so zeros and ties are common."""
+    unit = (np.arange(PALETTE) % 5 - 2) / 2 if kind is Kind.INTEGERS else _reals(random, tensor.dtype.precision)
+    return _draw(tensor, centre + radius * unit, random, gap=poison(tensor.dtype) >> (not is_result))
 
 
 def _power_of_two(exponent: float, dtype: DType) -> float:

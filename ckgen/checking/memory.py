@@ -8,14 +8,19 @@ import os
 from pathlib import Path
 
 from ckgen.checking.checksum import summed_axes
+from ckgen.checking.computation import Computation
 from ckgen.checking.contraction import Contraction
 from ckgen.errors import InputError
 
 CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_REFERENCE_COPIES = 5
+"""Of each tensor in float64: its value and error, and temporaries."""
 
 
-def bytes_needed(problem: Contraction) -> int:
+def bytes_needed(problem: Contraction | Computation) -> int:
     """An estimate: both kinds of data (which share a poisoned result), one returned result, and the checksums."""
+    if isinstance(problem, Computation):
+        return sum(3 * one.span_bytes + _REFERENCE_COPIES * 8 * one.size for one in problem.tensors.values())
     summed = summed_axes(problem)
     total = problem.tensors[problem.result].span_bytes if problem.beta else 0
     for name, axes in problem.axes.items():
@@ -36,7 +41,7 @@ def machine_bytes() -> float:
     return min(limits)
 
 
-def require_memory(problem: Contraction, workspace_bytes: int = 0) -> None:
+def require_memory(problem: Contraction | Computation, workspace_bytes: int = 0) -> None:
     require_bytes(bytes_needed(problem) + workspace_bytes, "checking this problem", "a smaller batch (--batch)")
 
 

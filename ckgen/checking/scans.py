@@ -12,6 +12,12 @@ from ckgen.checking.verdict import Fault
 from ckgen.dtypes import TensorType
 
 
+def spoiled(name: str, tensor: TensorType, buffer: Bytes) -> Fault | None:
+    if buffer.size != tensor.span_bytes:
+        return Fault(f"the run returned {buffer.size:,} bytes, but {name} spans {tensor.span_bytes:,}")
+    return written_gaps(name, tensor, buffer) or not_finite(name, tensor, buffer)
+
+
 def written_gaps(name: str, tensor: TensorType, buffer: Bytes) -> Fault | None:
     """Stores between the elements of a strided view."""
     if tensor.span == tensor.size:

@@ -32,7 +32,7 @@ def _ckgen(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Generate convolution kernels from Python tile programs, compile them, and check them against numpy."""
+    """Generate GPU kernels from Python tile programs, compile them, and check them against numpy."""
 
 
 def _guarding_output(command: Callable[..., None]) -> Callable[..., None]:

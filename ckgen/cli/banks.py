@@ -16,7 +16,7 @@ from ckgen.analysis.accesses import LdsAccess, cost, lds_accesses
 from ckgen.analysis.bank_pictures import check_picture_path, draw_graphs, draw_lane_maps
 from ckgen.analysis.bank_text import access_table, graph_lines, lane_map, ratio, table
 from ckgen.blocks.plan import ThreadStaging, TmaStaging
-from ckgen.cli.options import Json, Work, takes_work
+from ckgen.cli.options import Json, Work, convolution_of, takes_work
 from ckgen.cli.report import about, complain, describe
 from ckgen.cli.usual_problem import with_usual_problem
 from ckgen.config.instance_files import shipped_instances
@@ -122,9 +122,10 @@ def _requests(work: Work, compare: list[str]) -> list[Request]:
 def _results(case: Case, requests: list[Request], trace: bool) -> Iterator[_Result]:
     for request in requests:
         try:
-            solution, totals = request.solve(case.problem), None
+            solution, totals = request.solve(convolution_of(case, "banks")), None
             if trace:
-                small = solve(case.problem.with_batch_at_most(1), request.target, replace(solution.instance, split_k=1))
+                one_image = solution.problem.with_batch_at_most(1)
+                small = solve(one_image, request.target, replace(solution.instance, split_k=1))
                 totals = {"predicted": predicted_totals(small), "traced": traced_totals(small, request.compiler)}
         except InputError as error:
             complain(about(case, error) + (f" (in {request.instance_source})" if len(requests) > 1 else ""))

@@ -18,7 +18,7 @@ from ckgen.inputs import Case
 from ckgen.runtime.benchmark import benchmark
 from ckgen.runtime.executable import Executable, compile_solution
 from ckgen.runtime.request import Request
-from ckgen.timing import floor_microseconds
+from ckgen.timing import floor_microseconds, peer_of
 
 _ROW = "{:<44} {:<16} {:<24} {:>7} {:>9} {:>9} {:>6} {:>9}"
 
@@ -26,10 +26,10 @@ _ROW = "{:<44} {:<16} {:<24} {:>7} {:>9} {:>9} {:>6} {:>9}"
 @takes_work()
 def bench(
     work: Work,
-    rounds: Annotated[int, typer.Option(min=1, help="Turns that ckgen and cuDNN each get.")] = 3,
+    rounds: Annotated[int, typer.Option(min=1, help="Turns that ckgen and its peer each get.")] = 3,
     as_json: Json = False,
 ) -> None:
-    """Check each case on a GPU, then time it beside cuDNN. The ratio is cuDNN's time over ckgen's."""
+    """Check each case on a GPU, then time it beside cuDNN, or PyTorch. The ratio is the peer's time over ckgen's."""
     target = work.requests[0].target
     try:
         gpu = open_gpu(target.name)
@@ -37,7 +37,7 @@ def bench(
         raise UnavailableError(f"{error}. `ckgen check` needs no GPU") from None
     print(f"on {gpu.name}; times in microseconds; the floor is an H100's roofline", file=sys.stderr)
     if not as_json:
-        print(_ROW.format("problem", "direction", "instance", "kernels", "ckgen", "cuDNN", "ratio", "floor"))
+        print(_ROW.format("problem", "direction", "instance", "kernels", "ckgen", "peer", "ratio", "floor"))
     reports: list[dict[str, Any]] = []
     for case in with_progress(work.cases, len(work.cases), "timing"):
         for report in _bench_case(case, work.requests, gpu, rounds):
@@ -58,7 +58,7 @@ def _bench_case(case: Case, requests: list[Request], gpu: Gpu, rounds: int) -> l
     executables = []
     for request in requests:
         try:
-            solution = request.solve(case.problem)
+            solution = request.generate(case.problem)
             executables.append(Executable(solution, compile_solution(solution, request.compiler), gpu))
         except InputError as error:
             complain(about(case, error))
@@ -67,15 +67,12 @@ def _bench_case(case: Case, requests: list[Request], gpu: Gpu, rounds: int) -> l
     except (InputError, OutOfMemoryError) as error:
         complain(about(case, error))
         return []
+    peer = peer_of(case.problem)
     return [
         describe(case, executable.solution)
-        | {"device": gpu.name, **vars(timing.outcome), "kernels": len(executable.solution.program.kernels)}
-        | {"microseconds": timing.microseconds, "cudnn_microseconds": timing.cudnn_microseconds}
-        | {
-            "ratio": timing.microseconds
-            and timing.cudnn_microseconds
-            and timing.cudnn_microseconds / timing.microseconds
-        }
+        | {"device": gpu.name, **vars(timing.outcome), "kernels": len(executable.solution.program.launches)}
+        | {"microseconds": timing.microseconds, "peer": peer, f"{peer}_microseconds": timing.peer_microseconds}
+        | {"ratio": timing.microseconds and timing.peer_microseconds and timing.peer_microseconds / timing.microseconds}
         | {"floor_microseconds": None if requests[0].target.is_amd else floor_microseconds(case.problem)}
         for executable, timing in zip(executables, timings, strict=True)
     ]
@@ -86,5 +83,10 @@ def _row(report: dict[str, Any]) -> str:
         return "-" if report[key] is None else f"{report[key]:.{digits}f}"
 
     words = (report[key] for key in ("name", "direction", "instance", "kernels"))
-    numbers = number("microseconds"), number("cudnn_microseconds"), number("ratio", 2), number("floor_microseconds")
+    numbers = (
+        number("microseconds"),
+        number(f"{report['peer']}_microseconds"),
+        number("ratio", 2),
+        number("floor_microseconds"),
+    )
     return _ROW.format(*words, *numbers) + ("" if report["passed"] else f"\n  FAIL: {report['message']}")

@@ -25,6 +25,7 @@ from ckgen.runtime.executable import Executable, compile_solution
 from ckgen.runtime.parallel import cores, in_order
 from ckgen.runtime.request import Request
 from ckgen.runtime.sampling import SHORTENING_OPTIONS, length_options, with_short_workgroups
+from ckgen.runtime.solution import Solution
 
 _MOST_PROCESSES = 16
 
@@ -64,11 +65,14 @@ def check_case(pair: tuple[Case, Request], sampled: bool | None = None) -> dict[
     """The report, or why the case was refused. `sampled` is left to the size of the problem if it is `None`."""
     case, request = pair
     try:
-        asked = solution = request.solve(case.problem)
+        asked = solution = request.generate(case.problem)
         if is_sampled := checks.needs_sampling(solution) if sampled is None else sampled:
+            if not isinstance(asked, Solution):
+                raise InputError("only plain convolutions can be sampled; leave --sampled out")
             solution = with_short_workgroups(asked, _fixed_options(request))
         else:
-            require_time(solution, "leave --full out to check sampled tiles, or use a smaller batch (--batch)")
+            sampling = "leave --full out to check sampled tiles, or " * isinstance(solution, Solution)
+            require_time(solution, f"{sampling}use a smaller batch (--batch)")
             require_memory(case.problem, solution.workspace_bytes * runs_on_model(request.target.name))
         binary = compile_solution(solution, request.compiler)
         executable = Executable(solution, binary, device_for(solution))
@@ -76,7 +80,7 @@ def check_case(pair: tuple[Case, Request], sampled: bool | None = None) -> dict[
     except (InputError, OutOfMemoryError) as error:
         return about(case, error)
     report = describe(case, solution) | {"device": executable.device.name, **vars(outcome), "sampled": is_sampled}
-    default, checked = length_options(asked), length_options(solution)
+    default, checked = (length_options(one) if isinstance(one, Solution) else {} for one in (asked, solution))
     report["changed_options"] = {
         key: {"default": default[key], "checked": checked[key]} for key in default if default[key] != checked[key]
     }

@@ -24,7 +24,7 @@ from ckgen.export.convolutions import convolution_member
 from ckgen.export.library import Member, library_files
 from ckgen.ir.program import Program
 from ckgen.operators.convolution.problem import Direction
-from ckgen.runtime.solution import Solution
+from ckgen.runtime.generated import Generated
 from ckgen.runtime.version import generator_version
 from ckgen.toolchain import compile_source
 
@@ -71,7 +71,7 @@ def generate(
     refused = False
     for case, request in with_progress(pairs, len(pairs), "generating"):
         try:
-            solution = request.solve(case.problem)
+            solution = request.generate(case.problem)
         except InputError as error:
             complain(about(case, error))
             refused = True
@@ -82,12 +82,12 @@ def generate(
     work.finish(refused=refused)
 
 
-def _stem(solution: Solution) -> str:
+def _stem(solution: Generated) -> str:
     """Ends in a digest, so that kernels which differ only in layout or options do not overwrite each other."""
     problem = solution.problem
     shape = problem.dtype.name if solution.program.shapes else problem.name
     digest = zlib.crc32(solution.source.encode())
-    return f"{problem.direction}_{shape}_{solution.instance.name}_{solution.program.target}"[:200] + f"_{digest:08x}"
+    return f"{problem.direction}_{shape}_{solution.label}_{solution.program.target}"[:200] + f"_{digest:08x}"
 
 
 def _write(path: Path, data: bytes) -> Path:

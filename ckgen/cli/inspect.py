@@ -70,7 +70,7 @@ def inspect(
     refused = False
     for case, request in with_progress(work.pairs, len(work.pairs), "compiling"):
         try:
-            solution = request.solve(case.problem)
+            solution = request.generate(case.problem)
         except InputError as error:
             complain(about(case, error))
             refused = True

@@ -17,6 +17,7 @@ from ckgen.dtypes import DType, dtype_named
 from ckgen.errors import InputError
 from ckgen.inputs import Case, read_problems
 from ckgen.operators.convolution.problem import Convolution, Direction, Layout, Window
+from ckgen.operators.problem import Problem
 from ckgen.runtime.request import Request
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a case and line.")]
@@ -47,6 +48,12 @@ class Work:
             raise typer.Exit(status)
 
 
+def convolution_of(case: Case, command: str) -> Convolution:
+    if not isinstance(case.problem, Convolution):
+        raise InputError(f"`ckgen {command}` takes only plain convolutions, not {case.problem.name}")
+    return case.problem
+
+
 def _shape(flag: str, text: str) -> Any:
     return typer.Option(flag, metavar="SIZES", help=text, show_default=False)
 
@@ -55,7 +62,8 @@ def gather_work(
     problems: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="PROBLEM...", help="A quoted MIOpenDriver or ckProfiler line, a file or log of them, or -."
+            metavar="PROBLEM...",
+            help="A quoted MIOpenDriver, ckProfiler or operator line, a file or log of them, or -.",
         ),
     ] = None,
     target: Annotated[
@@ -119,7 +127,7 @@ def gather_work(
         complain(error)
     if errors and not cases:
         raise typer.Exit(BAD_INPUT)
-    distinct: dict[Convolution, Case] = {}
+    distinct: dict[Problem, Case] = {}
     for case in cases:
         problem = case.problem.with_batch_at_most(batch) if batch else case.problem
         first = distinct.get(problem, replace(case, problem=problem, repeats=0))

@@ -11,7 +11,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from ckgen.config.options import options_of
 from ckgen.inputs import Case, driver_line
-from ckgen.runtime.solution import Solution
+from ckgen.runtime.generated import Generated
 
 CHECK_FAILED = 1
 BAD_INPUT = 2
@@ -36,17 +36,17 @@ def with_progress(items: Iterable[Item], total: int, label: str) -> Iterator[Ite
         yield from bar.track(items, total, description=label)
 
 
-def describe(case: Case, solution: Solution) -> dict[str, Any]:
+def describe(case: Case, solution: Generated) -> dict[str, Any]:
     """The fields that every command's JSON starts with."""
     return {
         "problem": driver_line(case.problem),
-        "direction": case.problem.direction.value,
+        "direction": str(case.problem.direction),
         "name": case.problem.name,
         "origin": case.origin,
         "repeats": case.repeats,
         "target": solution.program.target.name,
-        "instance": solution.instance.name,
-        "options": options_of(solution.instance),
+        "instance": solution.label,
+        "options": options_of(solution.instances[0]) if len(set(solution.instances)) == 1 else {},
     }
 
 

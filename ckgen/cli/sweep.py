@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from ckgen.cli.options import Jobs, Json, Scheduler, Work, takes_work
+from ckgen.cli.options import Jobs, Json, Scheduler, Work, convolution_of, takes_work
 from ckgen.cli.report import about, complain, with_progress
 from ckgen.cli.usual_problem import with_usual_problem
 from ckgen.config.instance import Instance
@@ -74,8 +74,9 @@ def sweep(
         for case, request in work.pairs:
             effort = Effort(top, rows, processes, request.compiler, restart)
             try:
-                start = _start(case.problem, request, space)
-                result = run_sweep(case.problem, request.target, start, space, effort, with_progress)
+                problem = convolution_of(case, "sweep")
+                start = _start(problem, request, space)
+                result = run_sweep(problem, request.target, start, space, effort, with_progress)
             except InputError as error:
                 complain(about(case, error))
                 continue

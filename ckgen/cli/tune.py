@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ckgen.cli.options import Jobs, Json, Scheduler, Work, takes_work
+from ckgen.cli.options import Jobs, Json, Scheduler, Work, convolution_of, takes_work
 from ckgen.cli.report import about, complain, describe, with_progress
 from ckgen.config.instance import Instance
 from ckgen.config.options import as_text
@@ -61,7 +61,7 @@ def tune(
         else f"no {space.target} GPU here: ranking by counts, not by time, and checking on the {device.name}",
         file=sys.stderr,
     )
-    cases = {case.problem: case for case in work.cases}
+    cases = {convolution_of(case, "tune"): case for case in work.cases}
     winners: list[Solution] = []
     seen, failed, refused = 0, False, False
     try:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from contextvars import Context
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from ckgen.descriptors.descriptor import Descriptor, Location
 from ckgen.descriptors.transforms import Pad, product, to_digits
@@ -14,7 +15,13 @@ from ckgen.ir.expr import INT32_MAX, AnyIndex, Index, Var, bounds, multiple_of
 from ckgen.ir.functions import ceil_div
 from ckgen.ir.memory import Buffer
 from ckgen.ir.program import Requirement
-from ckgen.ir.values import FloatParameter
+from ckgen.ir.values import FloatParameter, Value
+
+if TYPE_CHECKING:
+    from ckgen.blocks.place import Place
+
+Epilogue = Callable[[Value, "Place"], Value]
+"""Changes finished fp32 sums before they are rounded. It may read and write other views at their place."""
 
 
 @dataclass(frozen=True)
@@ -114,13 +121,14 @@ class View:
 
 @dataclass(frozen=True)
 class Gemm:
-    """`a` has the axes m and k, `b` n and k, and `c` m and n. The result is alpha x the product + beta x `c`."""
+    """`a` has the axes m and k, `b` n and k, and `c` m and n. The result is epilogue(alpha x product) + beta x `c`."""
 
     a: View
     b: View
     c: View
     alpha: FloatParameter | None = None
     beta: FloatParameter | None = None
+    epilogue: Epilogue | None = None
 
 
 @dataclass(frozen=True)

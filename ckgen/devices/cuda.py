@@ -29,6 +29,8 @@ _OVERRUN_BIT = 1 << 21
 _TENSOR_MAP_TYPES = {"fp16": "FLOAT16", "bf16": "BFLOAT16", "fp32": "FLOAT32"}
 _SWIZZLES = {0: "NONE", 32: "32B", 64: "64B", 128: "128B"}
 _PREPARED_LAUNCHES = 256
+_Place = tuple[int, int]
+"""The number of one of a call's addresses, and a distance from it."""
 
 
 @functools.cache
@@ -253,7 +255,7 @@ class CudaModule:
             shape = f"grid {call.grid}, {call.threads} threads and {call.dynamic_lds_bytes} bytes of dynamic LDS"
             raise DeviceError(f"{error} for {call.kernel} with {shape}") from None
 
-    def bind(self, calls: Sequence[tuple[KernelCall, Mapping[int, int]]]) -> BoundLaunches:
+    def bind(self, calls: Sequence[tuple[KernelCall, Mapping[int, _Place]]]) -> BoundLaunches:
         """With each call comes, for the arguments that hold an address, where `BoundLaunches` finds the new one."""
         return BoundLaunches(self._device, [(call, self._prepare(call, 0), places) for call, places in calls])
 
@@ -314,13 +316,13 @@ class BoundLaunches:
     """
 
     def __init__(
-        self, device: CudaDevice, launches: Sequence[tuple[KernelCall, _PreparedLaunch, Mapping[int, int]]]
+        self, device: CudaDevice, launches: Sequence[tuple[KernelCall, _PreparedLaunch, Mapping[int, _Place]]]
     ) -> None:
         self._driver, self._context, self._lock = _driver(), device.context, threading.Lock()
         self._launches = [(one.config, one.function, ctypes.addressof(one.pointers)) for _, one, _ in launches]
         self._prepared = launches  # Owns the memory of the arguments.
-        self._pointers: list[tuple[int, ctypes.c_uint64]] = []
-        self._maps: list[tuple[int, Any]] = []
+        self._pointers: list[tuple[_Place, ctypes.c_uint64]] = []
+        self._maps: list[tuple[_Place, Any]] = []
         self._overrun_words: list[ctypes.c_uint64] = []
         for call, launch, places in launches:
             for argument, place in places.items():
@@ -343,10 +345,10 @@ class BoundLaunches:
             try:
                 if addresses != self._addresses:
                     self._addresses = None
-                    for place, pointer in self._pointers:
-                        pointer.value = addresses[place]
-                    for place, tensor_map in self._maps:
-                        if status := driver.cuTensorMapReplaceAddress(tensor_map, addresses[place])[0]:
+                    for (place, distance), pointer in self._pointers:
+                        pointer.value = addresses[place] + distance
+                    for (place, distance), tensor_map in self._maps:
+                        if status := driver.cuTensorMapReplaceAddress(tensor_map, addresses[place] + distance)[0]:
                             _fail("cuTensorMapReplaceAddress", status)
                     for word in self._overrun_words:
                         word.value &= ~_OVERRUN_BIT

@@ -3,21 +3,35 @@
 from __future__ import annotations
 
 import functools
+import re
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ckgen.emit.indices import IndexPrinter
-from ckgen.emit.instructions import mma_wrapper, tma_function, tma_wrapper, wgmma_wrapper
+from ckgen.emit.instructions import mma_wrapper, tma_function, tma_wrapper, wgmma_function, wgmma_wrapper
 from ckgen.ir import statements as ir
 from ckgen.ir.expr import Index, terms_of
 from ckgen.ir.memory import Buffer, LdsAddress, LdsRegion, TensorMapParameter
 from ckgen.ir.program import IntParameter, Kernel, Parameter, Program
-from ckgen.ir.values import Arithmetic, Convert, FloatParameter, Pack, Registers, Slot, Splat, Value
+from ckgen.ir.values import (
+    Arithmetic,
+    Convert,
+    FloatParameter,
+    FromLane,
+    Pack,
+    Registers,
+    Slot,
+    Splat,
+    Value,
+    Where,
+)
+from ckgen.targets import Target
 
+_MATH_CALL = re.compile(r"\b(power_of_two|reciprocal|inverse_root|magnitude|if_at_most|from_lane|where)\(")
 _INDENT = "    "
-_SYMBOLS = {"add": "+", "multiply": "*"}
+_SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*"}
 
 
 def print_hip(program: Program) -> str:
@@ -35,8 +49,14 @@ def print_hip(program: Program) -> str:
         elif isinstance(statement, ir.Wgmma | ir.TmaLoad):
             wrappers[_prelude("hopper")] = None
             wrappers[wgmma_wrapper(statement) if isinstance(statement, ir.Wgmma) else tma_wrapper(statement)] = None
-    kernels = ["\n".join(_KernelPrinter(program, kernel).lines()) for kernel in program.kernels]
+    kernels = [print_kernel(kernel, program.target, bool(program.shapes)) for kernel in program.kernels]
+    if any(map(_MATH_CALL.search, kernels)):
+        sections += [_prelude("amd_math" if program.target.is_amd else "nvidia_math"), _prelude("math")]
     return "\n\n".join((*sections, *wrappers, *kernels)) + "\n"
+
+
+def print_kernel(kernel: Kernel, target: Target, fits_32_bits: bool = False) -> str:
+    return "\n".join(_KernelPrinter(kernel, target, fits_32_bits).lines())
 
 
 def _as_comment(text: str) -> str:
@@ -53,9 +73,9 @@ def _prelude(name: str) -> str:
 
 
 class _KernelPrinter:
-    def __init__(self, program: Program, kernel: Kernel) -> None:
-        self.target, self.kernel = program.target, kernel
-        self.index = IndexPrinter(fits_32_bits=bool(program.shapes))
+    def __init__(self, kernel: Kernel, target: Target, fits_32_bits: bool) -> None:
+        self.target, self.kernel = target, kernel
+        self.index = IndexPrinter(fits_32_bits=fits_32_bits)
         self.statements = list(ir.walk(kernel.body))
 
     def lines(self) -> Iterator[str]:
@@ -155,7 +175,7 @@ class _KernelPrinter:
             case ir.Mma(_, accumulator, a, b):
                 return call("mma", accumulator, a, b)
             case ir.Wgmma(accumulator, _, _, a, b):
-                return call("wgmma", f"&{self.value(accumulator)}", a, b)
+                return call(wgmma_function(statement), f"&{self.value(accumulator)}", a, b)
             case ir.TmaLoad(destination, tensor_map, barrier, coordinates, taps):
                 return call(tma_function(statement), destination, tensor_map, barrier, *coordinates, *taps)
             case ir.Call(primitive, arguments):
@@ -191,6 +211,12 @@ class _KernelPrinter:
                 return self.call("pack", *(f"{self.value(vector)}[{self.index(place)}]" for vector, place in elements))
             case Convert(source, into):
                 return self.call(f"to_{into}", source)
+            case Arithmetic(name, operands) if name not in _SYMBOLS:
+                return self.call(name, *operands)
+            case Where(source, condition, otherwise):
+                return self.call("where", self.index.condition(condition), source, otherwise)
+            case FromLane(source, mask):
+                return self.call("from_lane", source, mask)
             case Arithmetic(name, operands):
                 return "(" + f" {_SYMBOLS[name]} ".join(map(self.value, operands)) + ")"
             case Splat(number, copies):

@@ -55,6 +55,11 @@ def _mma_sync_body(one: MatrixInstruction) -> str:
     return rounding + _assembly("asm", [text], outputs, [f'"r"({word})' for word in words])
 
 
+def wgmma_function(statement: Wgmma) -> str:
+    """Ends in the axis along which A, and then B, is adjacent."""
+    return f"wgmma_64x{statement.columns}_{'k' if statement.a.k_major else 'm'}{'k' if statement.b.k_major else 'n'}"
+
+
 def wgmma_wrapper(statement: Wgmma) -> str:
     count, types = statement.columns // 2, statement.inputs.name.replace("fp", "f")
     transposed = ", ".join(str(int(not operand.k_major)) for operand in (statement.a, statement.b))
@@ -65,7 +70,7 @@ def wgmma_wrapper(statement: Wgmma) -> str:
     ]
     outputs = [f'"+f"(d[{i // 4}].word[{i % 4}])' for i in range(count)]
     body = _assembly("asm volatile", text, outputs, ['"l"(a)', '"l"(b)'])
-    return f"CK_INLINE void wgmma(vec<fp32, 4>* d, u64 a, u64 b) {{\n{body}\n}}"
+    return f"CK_INLINE void {wgmma_function(statement)}(vec<fp32, 4>* d, u64 a, u64 b) {{\n{body}\n}}"
 
 
 def tma_function(statement: TmaLoad) -> str:

@@ -46,6 +46,9 @@ template <int N> CK_INLINE vec<fp32, N> splat(fp32 value) { return build<fp32, N
 template <int N> CK_INLINE vec<fp32, N> operator+(vec<fp32, N> a, vec<fp32, N> b) {
     return build<fp32, N>([&](int i) { return a[i] + b[i]; });
 }
+template <int N> CK_INLINE vec<fp32, N> operator-(vec<fp32, N> a, vec<fp32, N> b) {
+    return build<fp32, N>([&](int i) { return a[i] - b[i]; });
+}
 template <int N> CK_INLINE vec<fp32, N> operator*(vec<fp32, N> a, vec<fp32, N> b) {
     return build<fp32, N>([&](int i) { return a[i] * b[i]; });
 }

@@ -25,6 +25,13 @@ def print_ir(program: Program) -> str:
         for one in kernel.parameters:
             lines.append(f"  parameter {one.variable} = {one.value}" if isinstance(one, IntParameter) else f"  {one}")
         lines += _block(kernel.body)
+    if program.schedule:
+        lines.append("")
+    for launch in program.schedule or ():
+        buffers = (one.buffer if isinstance(one, TensorMapParameter) else one for one in launch.kernel.parameters)
+        words = [f"{one.name}={one.owner}+{one.start}" for one in buffers if isinstance(one, Buffer)]
+        words += [f"{variable}={value}" for variable, value in launch.values.items()]
+        lines.append(f"launch {launch.kernel.name} {' '.join(dict.fromkeys(words))}")
     return "\n".join(lines) + "\n"
 
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 
 from ckgen.errors import InputError
 from ckgen.ir.expr import Expr, Index, Op, Sum, Var
-from ckgen.ir.memory import Buffer
-from ckgen.ir.program import WORKSPACE, IntParameter, Kernel, Program
+from ckgen.ir.memory import WORKSPACE, Buffer
+from ckgen.ir.program import IntParameter, Kernel, Program
 
 _PRIMARY, _PRODUCT, _SUM, _LOOSE = range(4)
 _OPERATORS = {

@@ -12,8 +12,8 @@ from ckgen.config.options import options_of
 from ckgen.dtypes import DType
 from ckgen.emit.hip import print_hip
 from ckgen.export.host import print_logic, range_rule
-from ckgen.ir.memory import Buffer
-from ckgen.ir.program import WORKSPACE, Program
+from ckgen.ir.memory import WORKSPACE, Buffer
+from ckgen.ir.program import Program
 from ckgen.ir.statements import GlobalStore, walk
 from ckgen.targets import Target
 from ckgen.toolchain.binary import LANGUAGE_FLAGS

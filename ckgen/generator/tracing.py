@@ -25,10 +25,11 @@ def plan_for(gemms: GemmBatch, instance: Instance, target: Target) -> KernelPlan
     return plan_kernel(gemms, instance, target, load_pipeline(instance.pipeline).copies)
 
 
-def trace_program(plan: KernelPlan) -> Program:
+def trace_program(plan: KernelPlan, *, follows: bool = False) -> Program:
+    """`follows` says that other kernels may run before."""
     gemms, target = plan.gemms, plan.target
     name = f"{gemms.name}_{checked_name(plan.instance.name)}"
-    kernels = [_trace_pipeline(name, plan, load_pipeline(plan.instance.pipeline))]
+    kernels = [_trace_pipeline(name, plan, load_pipeline(plan.instance.pipeline), follows)]
     workspace, requirements = plan.partials.buffer.bytes if plan.partials else 0, gemms.requirements
     if plan.partials:
         kernels.append(plan.partials.reduction(f"{name}_reduce", target))
@@ -45,14 +46,13 @@ def trace_program(plan: KernelPlan) -> Program:
     return Program(_title(plan), target, tuple(kernels), workspace, gemms.shapes, requirements)
 
 
-def _trace_pipeline(name: str, plan: KernelPlan, pipeline: Pipeline) -> Kernel:
+def _trace_pipeline(name: str, plan: KernelPlan, pipeline: Pipeline, follows: bool) -> Kernel:
     instance, target, source_file = plan.instance, plan.target, pipeline.function.__code__.co_filename
-    work = Workgroup(plan)
+    follows = follows or bool(plan.packing or (plan.partials and plan.partials.atomic))
+    work = Workgroup(plan, follows=follows)
 
     def write() -> None:
-        if not target.is_amd and (plan.packing or (plan.partials and plan.partials.atomic)):
-            call(Primitive.WAIT_FOR_PREVIOUS_KERNEL)
-        if not target.is_amd and plan.partials:
+        if not target.is_amd and plan.partials and not follows:
             call(Primitive.LET_NEXT_KERNEL_START)
         pipeline.function(work)
 

@@ -11,8 +11,10 @@ from itertools import islice
 from ckgen.errors import InputError
 from ckgen.inputs.ckprofiler import parse_profiler
 from ckgen.inputs.miopen import BASES, Logged, parse_driver
+from ckgen.inputs.operations import find_operation, parse_operation
 from ckgen.inputs.words import split_words
-from ckgen.operators.convolution.problem import Convolution, Direction
+from ckgen.operators.convolution.problem import Direction
+from ckgen.operators.problem import Problem
 
 _FLAG = r"""["']?--?[A-Za-z!@$#^%_\\]"""
 _BASE = r"conv(?:b?fp?\d+|int\d+)?"
@@ -47,10 +49,14 @@ class Command:
     operation: str
     arguments: str
     logged: Logged | None
+    is_own: bool = False
 
 
 def find_commands(line: str) -> Iterator[Command]:
     """Processes that share a log can put several commands on one line."""
+    if operation := find_operation(line):
+        yield Command(False, *operation, None, is_own=True)
+        return
     starts = list(_NAMED.finditer(line)) or list(islice(_UNNAMED.finditer(line), 1))
     for i, start in enumerate(starts):
         before = line[starts[i - 1].end() if i else 0 : start.start()]
@@ -60,9 +66,11 @@ def find_commands(line: str) -> Iterator[Command]:
         yield Command(not start["profiler"], start["profiler"] or start["driver"] or "", arguments, _logged(before))
 
 
-def parse_command(command: Command) -> tuple[Convolution, ...]:
-    """The problems of a command; none if it is for another operation, such as batch normalisation."""
+def parse_command(command: Command) -> tuple[Problem, ...]:
+    """The problems of a command; none if it is another tool's for another operation, such as batch normalisation."""
     name = command.operation.lower()
+    if command.is_own:
+        return (parse_operation(name, split_words(command.arguments)),)
     if name and "conv" not in name and not (command.is_driver and difflib.get_close_matches(name, BASES, cutoff=0.75)):
         return ()
     words = split_words(command.arguments)
@@ -71,10 +79,8 @@ def parse_command(command: Command) -> tuple[Convolution, ...]:
     if not name:
         raise InputError("the command has no operation; put conv (fp32), convfp16 or convbfp16 before the flags")
     if command.is_driver:
-        problems = parse_driver(command.operation, words, command.logged)
-    else:
-        problems = (parse_profiler(command.operation, words),)
-    return problems
+        return parse_driver(command.operation, words, command.logged)
+    return (parse_profiler(command.operation, words),)
 
 
 def _logged(prefix: str) -> Logged | None:

@@ -70,6 +70,9 @@ _EXTRA_FLAGS = (
     "alpha",
     "beta",
     "result_type",
+    "fused_bias",
+    "activation",
+    "gradient_of",
     *(f"pad_after_{axis}" for axis in "dhw"),
     *(f"{prefix}_{what}" for prefix in TENSOR_PREFIXES.values() for what in ("strides", "alignment")),
 )

@@ -10,7 +10,10 @@ from ckgen.dtypes import BF16, DTYPES, FP16, FP32, DType, TensorType
 from ckgen.errors import InputError
 from ckgen.inputs.flags import TENSOR_PREFIXES, Flags, usual_spelling
 from ckgen.inputs.words import shown
+from ckgen.operators.convolution.fused import FusedConvolution
 from ckgen.operators.convolution.problem import Convolution, Direction, Layout, Sizes, Window
+from ckgen.operators.functions import Function
+from ckgen.operators.problem import Problem
 
 BASES = {"conv": FP32, "convfp16": FP16, "convbfp16": BF16}
 DIRECTION_BITS = {Direction.FORWARD: 1, Direction.BACKWARD_DATA: 2, Direction.BACKWARD_WEIGHT: 4}
@@ -32,7 +35,7 @@ class Logged:
     """Old versions print no -F, but name the function that was called."""
 
 
-def parse_driver(base: str, words: Sequence[str], logged: Logged | None = None) -> tuple[Convolution, ...]:
+def parse_driver(base: str, words: Sequence[str], logged: Logged | None = None) -> tuple[Problem, ...]:
     """One problem for each direction that the line asks for."""
     dtype = _dtype(base)
     flags = Flags(words)
@@ -68,7 +71,16 @@ def parse_driver(base: str, words: Sequence[str], logged: Logged | None = None) 
     )
     tf32 = flags.choice("math_type", ("-1", "0", "1")) == "0" and dtype == FP32
     directions = [_TRANSPOSED.get(asked, asked) if transposed else asked for asked in _directions(flags, logged)]
-    return tuple(_with_extras(flags, replace(problem, direction=d, tf32=tf32), transposed) for d in directions)
+    problems = (_with_extras(flags, replace(problem, direction=d, tf32=tf32), transposed) for d in directions)
+    return tuple(_fused(flags, one) for one in problems)
+
+
+def _fused(flags: Flags, problem: Convolution) -> Problem:
+    fusions: dict[str, object] = {"bias": True} if "fused_bias" in flags and flags.integer("fused_bias", 0) else {}
+    for name in ("activation", "gradient_of"):
+        if name in flags:
+            fusions[name] = Function(flags.choice(name, tuple(Function)))
+    return FusedConvolution.of(problem, **fusions) if fusions else problem
 
 
 def _dtype(base: str) -> DType:

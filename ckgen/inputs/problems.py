@@ -14,7 +14,7 @@ from ckgen.errors import InputError
 from ckgen.inputs.commands import Command, find_commands, parse_command
 from ckgen.inputs.text import decoded_lines, logical_lines
 from ckgen.inputs.words import shown
-from ckgen.operators.convolution.problem import Convolution
+from ckgen.operators.problem import Problem
 
 MOST_CASES = 50_000
 MOST_ERRORS = 1_000
@@ -23,7 +23,7 @@ _EXAMPLE = "'MIOpenDriver convfp16 -n 8 -c 64 -H 56 -W 56 -k 64 -y 3 -x 3 -F 4'"
 
 @dataclass(frozen=True)
 class Case:
-    problem: Convolution
+    problem: Problem
     origin: str
     """Where it first stood: `layers.txt:12`, `<stdin>:3` or `argument 1`."""
     repeats: int = 1
@@ -48,8 +48,8 @@ def read_problems(arguments: Sequence[str]) -> Problems:
 
 class _Reader:
     def __init__(self) -> None:
-        self._origins: dict[Convolution, str] = {}
-        self._repeats: Counter[Convolution] = Counter()
+        self._origins: dict[Problem, str] = {}
+        self._repeats: Counter[Problem] = Counter()
         self._errors: list[str] = []
         self._unlisted_errors = 0
         self._first_dropped: str | None = None
@@ -67,7 +67,7 @@ class _Reader:
                 lines = argument.splitlines()
                 if not self._read(lines, f"argument {position}", numbered=len(lines) > 1):
                     self.report(
-                        f"{name[:300] or repr(name)}: no such file, and not a convolution command; "
+                        f"{name[:300] or repr(name)}: no such file, and not a command that ckgen knows; "
                         f"check the path, or quote a whole line such as {_EXAMPLE}"
                     )
                 return
@@ -98,7 +98,7 @@ class _Reader:
         return Problems([Case(p, origin, self._repeats[p]) for p, origin in self._origins.items()], errors)
 
     def _read(self, lines: Iterable[str], name: str, numbered: bool) -> bool:
-        """Whether the lines held any convolution command, good or bad."""
+        """Whether the lines held any command, good or bad."""
         found = False
         for number, line in logical_lines(lines):
             origin = f"{name}:{number}" if numbered else name
@@ -112,7 +112,7 @@ class _Reader:
                         self._add(problem, origin)
         return found
 
-    def _add(self, problem: Convolution, origin: str) -> None:
+    def _add(self, problem: Problem, origin: str) -> None:
         if repeats := self._repeats.get(problem):
             self._repeats[problem] = repeats + 1
         elif len(self._origins) < MOST_CASES:
@@ -121,7 +121,7 @@ class _Reader:
             self._first_dropped = self._first_dropped or origin
 
 
-def _problems_or_error(command: Command) -> tuple[Convolution, ...] | str:
+def _problems_or_error(command: Command) -> tuple[Problem, ...] | str:
     try:
         return parse_command(command)
     except InputError as error:

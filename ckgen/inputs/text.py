@@ -12,7 +12,9 @@ from typing import IO
 LONGEST_LINE = 1 << 16
 """Characters kept of one line."""
 
-_MENTION = re.compile(r"miopendriver|ckprofiler|conv|^-[nckH] ", re.IGNORECASE)
+_MENTION = re.compile(
+    r"miopendriver|ckprofiler|conv|^-[nckH] |^[\"']?\w+\s+\w[\w\s-]{0,80}(?:[=\\`^]|\d$)", re.IGNORECASE
+)
 _PROGRAM = re.compile(r"miopen|ckprofiler", re.IGNORECASE)
 _COMMENT = re.compile(r"#(?!\d+ \d+\.\d+ )|//|::|rem\s", re.IGNORECASE)  # `#12 3.45 ` is Docker's build prefix
 _CONTINUED = re.compile(r"(?:\\|\s[`^])$")  # as in sh, PowerShell and cmd
@@ -40,7 +42,7 @@ def decoded_lines(stream: IO[bytes]) -> Iterator[str]:
 
 
 def logical_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
-    """Lines that mention a convolution, without comments, joined with their continuations, and where each starts."""
+    """Lines that may hold a problem, without comments, joined with their continuations, and where each starts."""
     start, held, continued = 0, "", False
     for number, raw in enumerate(lines, 1):
         line = _plain(raw).strip()

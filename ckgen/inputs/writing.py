@@ -6,14 +6,29 @@ from ckgen.dtypes import WIDEST_ACCESS, TensorType
 from ckgen.inputs.ckprofiler import OPERATIONS, Layouts, Types
 from ckgen.inputs.flags import TENSOR_PREFIXES, usual_spelling
 from ckgen.inputs.miopen import BASES, DIRECTION_BITS, LAYOUTS
+from ckgen.operators.convolution.fused import FusedConvolution
 from ckgen.operators.convolution.problem import Convolution, Layout
+from ckgen.operators.problem import Problem
 
 
-def driver_line(problem: Convolution) -> str:
+def driver_line(problem: Problem) -> str:
     """A MIOpenDriver line if that can say it, else a ckProfiler line, else a MIOpenDriver line with ckgen's flags."""
+    if isinstance(problem, FusedConvolution):
+        fusions = {
+            "fused_bias": int(problem.bias),
+            "activation": problem.activation,
+            "gradient_of": problem.gradient_of,
+        }
+        return _miopen_line(problem.convolution, _extra_flags(problem.convolution) | fusions)
+    if not isinstance(problem, Convolution):
+        return problem.line
     extras = _extra_flags(problem)
     if (extras or len(problem.image) == 1) and (line := _profiler_line(problem)):
         return line
+    return _miopen_line(problem, extras)
+
+
+def _miopen_line(problem: Convolution, extras: dict[str, object]) -> str:
     base = next(base for base, dtype in BASES.items() if dtype == problem.dtype)
     flags = _driver_flags(problem) | extras
     return " ".join(["MIOpenDriver", base, *(f"{usual_spelling(name)} {value}" for name, value in flags.items())])

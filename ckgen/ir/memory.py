@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ckgen.dtypes import WIDEST_ACCESS, DType
 from ckgen.ir.expr import Index
 
+WORKSPACE = "workspace"
 SMALL_BUFFER_LIMIT = 2**31 - 2**24
 """Masked lanes use offset 2**31, so 32-bit addressing ends there, less room for reads ahead."""
 
@@ -19,6 +20,9 @@ class Buffer:
     dtype: DType
     bytes: Index
     alignment: int = WIDEST_ACCESS
+    owner: str = field(default=WORKSPACE, compare=False)
+    """The problem's tensor in which it lies, from byte `start` on."""
+    start: int = field(default=0, compare=False)
 
     @property
     def is_small(self) -> bool:

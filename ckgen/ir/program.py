@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from ckgen.ir.expr import Index, Var
+from ckgen.ir.expr import Expr, Index, Var
 from ckgen.ir.memory import Buffer, TensorMapParameter
 from ckgen.ir.statements import Mma, Statement, Wgmma, walk
 from ckgen.ir.values import FloatParameter
 from ckgen.targets import Target
-
-WORKSPACE = "workspace"
-PACKED = "packed_b"
-"""The start of the workspace, seen as elements of B."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +37,19 @@ class Kernel:
     wave: Var
     body: tuple[Statement, ...]
 
+    @property
+    def multiplies(self) -> bool:
+        return any(isinstance(statement, Mma | Wgmma) for statement in walk(self.body))
+
+
+@dataclass(frozen=True)
+class Launch:
+    """`kernel` has the code of the program's kernel of its name, but its buffers may lie elsewhere."""
+
+    kernel: Kernel
+    values: Mapping[Expr, int] = field(default_factory=dict)
+    """Of the arguments that change from launch to launch."""
+
 
 @dataclass(frozen=True)
 class Requirement:
@@ -59,9 +69,14 @@ class Program:
     shapes: tuple[Var, ...] = ()
     """The lengths given at run time; none if the program is specialised. Each states its range and divisor."""
     requirements: tuple[Requirement, ...] = ()
+    schedule: tuple[Launch, ...] | None = None
+    """If the kernels do not simply run once each, in their order."""
+
+    @property
+    def launches(self) -> tuple[Launch, ...]:
+        return tuple(map(Launch, self.kernels)) if self.schedule is None else self.schedule
 
     @property
     def gemm_kernel(self) -> Kernel:
-        """The kernel that multiplies; the others serve split-K."""
-        multiplying = (one for one in self.kernels if any(isinstance(s, Mma | Wgmma) for s in walk(one.body)))
-        return next(multiplying, self.kernels[0])
+        """The first kernel that multiplies; of a convolution, the others serve it."""
+        return next((one for one in self.kernels if one.multiplies), self.kernels[0])

@@ -16,8 +16,8 @@ from ckgen.ir import passes
 from ckgen.ir.expr import INT32_MAX, Expr, Index, Scope, Var, bounds, multiple_of, scope_of
 from ckgen.ir.memory import LdsRegion
 from ckgen.ir.program import Kernel
-from ckgen.ir.statements import Assign, Call, Comment, Declare, For, If, Let, Primitive, Statement
-from ckgen.ir.values import Registers
+from ckgen.ir.statements import Assign, Call, Comment, Declare, For, If, Let, Primitive, SetRegister, Statement
+from ckgen.ir.values import Registers, Slot, Value
 from ckgen.targets import Target
 
 _RESERVED_NAMES = (
@@ -33,6 +33,8 @@ _RESERVED_NAMES = (
     "mma",
     "inside",
     "vec",
+    "splat",
+    "where",
 )
 
 
@@ -131,6 +133,13 @@ def sync_lds() -> None:
     call(Primitive.SYNC_LDS)
 
 
+def follow_previous_kernel() -> None:
+    """On NVIDIA a launch may start early. This waits for the one before, and lets the one after start."""
+    if not current().target.is_amd:
+        call(Primitive.WAIT_FOR_PREVIOUS_KERNEL)
+        call(Primitive.LET_NEXT_KERNEL_START)
+
+
 def let(name: str, value: Index) -> Index:
     """The present value of `value`, under a name."""
     if not isinstance(value, Expr) or (isinstance(value, Var) and not value.mutable):
@@ -171,6 +180,17 @@ def registers(name: str, dtype: DType, width: int, count: int = 1) -> Registers:
     declared = Registers(current().unique(name), dtype, width, count)
     emit(Declare(declared))
     return declared
+
+
+def keep(name: str, value: Value) -> Slot:
+    """`value` in registers, so that it is computed once however often it is used."""
+    slot = registers(name, value.dtype, value.width)[0]
+    update(slot, value)
+    return slot
+
+
+def update(slot: Slot, value: Value) -> None:
+    emit(SetRegister(slot, value))
 
 
 def loop(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ckgen.dtypes import FP32, DType
+from ckgen.errors import InputError
 from ckgen.ir.expr import Index
 
 
@@ -22,11 +23,19 @@ class Value:
     def bytes(self) -> int:
         return self.width * self.dtype.bytes
 
-    def __add__(self, other: Value) -> Value:
-        return Arithmetic("add", (self, other))
+    def __add__(self, other: Number) -> Value:
+        return arithmetic("add", self, other)
 
-    def __mul__(self, other: Value) -> Value:
-        return Arithmetic("multiply", (self, other))
+    def __sub__(self, other: Number) -> Value:
+        return arithmetic("subtract", self, other)
+
+    def __rsub__(self, other: Number) -> Value:
+        return arithmetic("subtract", other, self)
+
+    def __mul__(self, other: Number) -> Value:
+        return arithmetic("multiply", self, other)
+
+    __radd__, __rmul__ = __add__, __mul__
 
     def to(self, dtype: DType) -> Value:
         return self if dtype == self.dtype else Convert(self, dtype)
@@ -100,7 +109,7 @@ class Convert(Value):
 
 @dataclass(frozen=True)
 class Arithmetic(Value):
-    """An elementwise fp32 operation on vectors of one width."""
+    """An elementwise fp32 operation on vectors of one width. Those without an operator are in `ckgen.blocks.math`."""
 
     name: str
     operands: tuple[Value, ...]
@@ -112,6 +121,34 @@ class Arithmetic(Value):
     @property
     def width(self) -> int:
         return self.operands[0].width
+
+
+@dataclass(frozen=True)
+class _OfFloats(Value):
+    source: Value
+
+    @property
+    def dtype(self) -> DType:
+        return FP32
+
+    @property
+    def width(self) -> int:
+        return self.source.width
+
+
+@dataclass(frozen=True)
+class Where(_OfFloats):
+    """`source` where the condition holds. Unlike a product with zero, it also drops a NaN."""
+
+    condition: Index
+    otherwise: Value
+
+
+@dataclass(frozen=True)
+class FromLane(_OfFloats):
+    """`source` as the lane holds it whose number differs from this one's in the bits of `mask`."""
+
+    mask: int
 
 
 @dataclass(frozen=True)
@@ -135,3 +172,20 @@ class Splat(Value):
     @property
     def width(self) -> int:
         return self.copies
+
+
+Number = Value | FloatParameter | float
+
+
+def spread(number: Number, width: int) -> Value:
+    """`number` as a vector of `width`, if it is a single one."""
+    if not isinstance(number, Value):
+        return Splat(number if isinstance(number, FloatParameter) else float(number), width)
+    if number.width not in (1, width) or number.dtype != FP32:
+        raise InputError(f"arithmetic on {width} fp32 elements cannot take {number.width} of {number.dtype}")
+    return number if number.width == width else Pack(((number, 0),) * width)
+
+
+def arithmetic(name: str, *operands: Number) -> Value:
+    width = max(operand.width for operand in operands if isinstance(operand, Value))
+    return Arithmetic(name, tuple(spread(operand, width) for operand in operands))

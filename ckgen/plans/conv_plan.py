@@ -16,7 +16,7 @@ from ckgen.errors import InputError, UnavailableError
 from ckgen.operators.convolution.arguments import Padding, PerAxis, integers, real, window_of
 from ckgen.operators.convolution.problem import Convolution, Direction
 from ckgen.plans.choice import Choice
-from ckgen.plans.tensors import Slot, described, stream_handle, too_small, workspace_address
+from ckgen.plans.tensors import Slot, described, one_gpu, stream_handle, too_small, workspace_address
 from ckgen.runtime.arrays import Argument, run_on_arrays
 from ckgen.runtime.executable import Executable, compile_solution
 from ckgen.runtime.request import Request
@@ -72,7 +72,7 @@ class ConvPlan:
         window, [groups] = window_of(x.shape, stride, padding, dilation), integers("groups", [groups])
         alpha, beta = real("alpha", alpha), real("beta", beta)
         problem = Convolution(Direction(direction), x, w, y, window, groups, alpha, beta, bool(tf32))
-        ordinal = _one_gpu(device, *ordinals)
+        ordinal = one_gpu(device, *ordinals)
         target = target or next((gpu.target for gpu in present_gpus() if gpu.ordinal == ordinal), None)
         requests = tuple(Request.all_from(target, instance, options or {}))
         target = requests[0].target.name
@@ -97,7 +97,7 @@ class ConvPlan:
     @property
     def solution(self) -> SolutionInfo | None:
         """The one that `execute` runs; `None` until a search that is due has run."""
-        return _info(self._executable.solution) if self._executable else None
+        return _info(self._solution) if self._executable else None
 
     @property
     def workspace_bytes(self) -> int:
@@ -150,7 +150,7 @@ class ConvPlan:
             return self._adopt(self._choice.search())
 
     def _adopt(self, solution: Solution) -> Executable:
-        self._binary = compile_solution(solution)
+        self._solution, self._binary = solution, compile_solution(solution)
         executable = Executable(solution, self._binary, self._device)
         self._workspace_bytes, self._executable = solution.workspace_bytes, executable
         return executable
@@ -159,10 +159,3 @@ class ConvPlan:
 def _info(solution: Solution) -> SolutionInfo:
     name, options = as_shipped(solution.instance)
     return SolutionInfo(name, options, solution.workspace_bytes, is_deterministic(solution.instance))
-
-
-def _one_gpu(*ordinals: int | None) -> int | None:
-    given = set(integers("device", [one for one in ordinals if one is not None]))
-    if len(given) > 1:
-        raise InputError(f"the arrays and `device` name GPUs {sorted(given)}; a plan runs on one")
-    return given.pop() if given else None

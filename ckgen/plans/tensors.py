@@ -92,7 +92,7 @@ class Slot:
             return int(value)
         if not dlpack.is_gpu_array(value):
             raise InputError(
-                f"{self.name} is a {type(value).__name__}; pass three GPU arrays or addresses, or three numpy arrays"
+                f"{self.name} is a {type(value).__name__}; pass only GPU arrays or addresses, or only numpy arrays"
             )
         borrowed = dlpack.borrow(value, stream)
         require_gpu(self.name, borrowed.ordinal, self._ordinal)
@@ -104,9 +104,16 @@ def _traits(tensor: Any) -> tuple[Any, ...]:
     return tensor.dtype, tensor.shape, tensor.stride(), tensor.get_device()
 
 
+def one_gpu(*ordinals: int | None) -> int | None:
+    given = set(integers("device", [one for one in ordinals if one is not None]))
+    if len(given) > 1:
+        raise InputError(f"the arrays and `device` name GPUs {sorted(given)}; a plan runs on one")
+    return given.pop() if given else None
+
+
 def require_gpu(name: str, given: int | None, wanted: int | None) -> None:
     if given is None:
-        raise InputError(f"{name} is not on a GPU; move it there, or pass x, w and y as numpy arrays")
+        raise InputError(f"{name} is not on a GPU; move it there, or pass only numpy arrays")
     if given != wanted:
         raise InputError(f"{name} is on GPU {given}, and the plan on GPU {wanted}; build a plan for each GPU")
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from ckgen.checking.arrays import view
 from ckgen.checking.memory import require_bytes
 from ckgen.devices import dlpack, open_gpu
 from ckgen.devices.base import Model
@@ -16,8 +17,8 @@ from ckgen.dtypes import TensorType, dtype_named
 from ckgen.errors import InputError
 from ckgen.runtime.effort import device_for, require_time
 from ckgen.runtime.executable import Executable
+from ckgen.runtime.generated import Generated
 from ckgen.runtime.host_run import Bytes, HostRunner, allocated
-from ckgen.runtime.solution import Solution
 from ckgen.toolchain import Binary
 
 
@@ -53,41 +54,38 @@ class Argument:
         return as_strided(self.array, (self.type.span,), (self.type.dtype.bytes,)).view(np.uint8)
 
 
-def run_on_arrays(solution: Solution, binary: Binary, arguments: Mapping[str, Argument]) -> Any:
-    """The result: the argument given for it, or else a new array where the operands lie."""
+def run_on_arrays(
+    solution: Generated, binary: Binary, arguments: Mapping[str, Argument], shown_as: Mapping[str, TensorType] = {}
+) -> dict[str, Any]:
+    """The results: the argument given for each, or else a new array where the operands lie, typed as in `shown_as`."""
     places = {(one.on_gpu.kind, one.on_gpu.ordinal) if one.on_gpu else None for one in arguments.values()}
     if len(places) > 1:
         raise InputError("the arrays lie on different devices; move them all to the host, or all to one GPU")
-    place = places.pop()
+    problem, place = solution.problem, places.pop()
+    new = {name: shown_as.get(name, problem.tensors[name]) for name in problem.results if name not in arguments}
+    given = {name: arguments[name].array for name in problem.results if name in arguments}
     if place is None:
-        return _run_on_host_arrays(solution, binary, arguments)
-    problem, gpu = solution.problem, open_gpu(binary.target, place[1])
+        data = _run_on_host_arrays(solution, binary, arguments)
+        for name in given:
+            view(arguments[name].span(), problem.tensors[name])[...] = view(data[name], problem.tensors[name])
+        return given | {name: view(data[name], tensor) for name, tensor in new.items()}
+    gpu = open_gpu(binary.target, place[1])
+    made = {name: dlpack.GpuArray(gpu, tensor) for name, tensor in new.items()}
     addresses = {name: one.on_gpu.address for name, one in arguments.items() if one.on_gpu}
-    if problem.result in arguments:
-        result = arguments[problem.result].array
-    else:
-        result = dlpack.GpuArray(gpu, problem.tensors[problem.result])
-        addresses[problem.result] = result.address
     with allocated(gpu, solution.workspace_bytes) as workspace:
-        Executable(solution, binary, gpu).launch(addresses, workspace)
+        Executable(solution, binary, gpu).launch(addresses | {n: one.address for n, one in made.items()}, workspace)
         gpu.synchronize(0)
-    return result
+    return given | made
 
 
-def _run_on_host_arrays(solution: Solution, binary: Binary, arguments: Mapping[str, Argument]) -> Any:
-    require_time(solution, "pass smaller arrays, or let `ckgen check` run sampled tiles of this size")
+def _run_on_host_arrays(solution: Generated, binary: Binary, arguments: Mapping[str, Argument]) -> dict[str, Bytes]:
+    require_time(solution, "pass smaller arrays, or let `ckgen check` run sampled tiles of a convolution this size")
     problem, device = solution.problem, device_for(solution)
-    tensor = problem.tensors[problem.result]
-    # The result is held before and after the run, and a model keeps its own copy of everything on the host too.
+    sizes = {name: problem.tensors[name].span_bytes for name in problem.results}
+    # A result is held before and after the run, and a model keeps its own copy of everything on the host too.
     copies = sum(one.span_bytes for one in problem.tensors.values()) + solution.workspace_bytes
-    require_bytes(2 * tensor.span_bytes + isinstance(device, Model) * copies, "this convolution", "smaller arrays")
-    buffers = {problem.result: np.empty(tensor.span_bytes, np.uint8)}
+    require_bytes(2 * sum(sizes.values()) + isinstance(device, Model) * copies, "this call", "smaller arrays")
+    buffers = {name: np.empty(size, np.uint8) for name, size in sizes.items()}
     buffers |= {name: one.span() for name, one in arguments.items()}
     with HostRunner(device) as runner:
-        data = runner.run(Executable(solution, binary, device), buffers)
-    strides = tuple(stride * tensor.dtype.bytes for stride in tensor.strides)
-    result = np.ndarray(tensor.shape, tensor.dtype.numpy, data, strides=strides)
-    if problem.result not in arguments:
-        return result
-    arguments[problem.result].array[...] = result
-    return arguments[problem.result].array
+        return runner.run(Executable(solution, binary, device), buffers)

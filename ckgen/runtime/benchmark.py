@@ -1,4 +1,4 @@
-"""Checking solutions on a GPU and then timing them, beside cuDNN where there is one."""
+"""Checking solutions on a GPU and then timing them, beside their peer where there is one."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from ckgen.devices.base import Gpu
 from ckgen.runtime.check import Outcome, check
 from ckgen.runtime.executable import Executable
 from ckgen.runtime.host_run import HostRunner, allocated
-from ckgen.timing import CUDNN, Bench, Contender, cudnn_refusal, time_with_events
+from ckgen.timing import Bench, Contender, peer_of, peer_refusal, time_with_events
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Timing:
     outcome: Outcome
     microseconds: float | None
     """Of a whole call, with every kernel that it launches. A solution that fails its check is not timed."""
-    cudnn_microseconds: float | None
+    peer_microseconds: float | None
 
 
 def benchmark(executables: Sequence[Executable], gpu: Gpu, rounds: int) -> list[Timing]:
@@ -36,8 +36,8 @@ def benchmark(executables: Sequence[Executable], gpu: Gpu, rounds: int) -> list[
         if contenders and executables[0].solution.program.target.is_amd:
             times = time_with_events(gpu, problem, contenders, rounds)
         elif contenders:
-            times = Bench(problem).compare(contenders, rounds, cudnn=cudnn_refusal(problem) is None)
-    return [Timing(outcome, times.get(str(i)), times.get(CUDNN)) for i, outcome in enumerate(outcomes)]
+            times = Bench(problem).compare(contenders, rounds, peer=peer_refusal(problem) is None)
+    return [Timing(outcome, times.get(str(i)), times.get(peer_of(problem))) for i, outcome in enumerate(outcomes)]
 
 
 def contender(executable: Executable, stack: ExitStack) -> Contender:

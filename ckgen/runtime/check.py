@@ -11,6 +11,7 @@ from ckgen.checking.memory import bytes_needed
 from ckgen.errors import KernelFault
 from ckgen.runtime.effort import modelled_seconds, runs_on_model
 from ckgen.runtime.executable import Executable
+from ckgen.runtime.generated import Generated
 from ckgen.runtime.host_run import Bytes, HostRunner
 from ckgen.runtime.placement import Placement
 from ckgen.runtime.sampled_check import check_tiles
@@ -28,7 +29,9 @@ class Outcome:
     method: str
 
 
-def needs_sampling(solution: Solution) -> bool:
+def needs_sampling(solution: Generated) -> bool:
+    if not isinstance(solution, Solution):
+        return False
     size = bytes_needed(solution.problem) + solution.workspace_bytes
     is_large = size > FULL_BYTES or modelled_seconds(solution) > FULL_SECONDS
     return is_large and runs_on_model(solution.program.target.name)
@@ -37,7 +40,7 @@ def needs_sampling(solution: Solution) -> bool:
 def check(executable: Executable, checker: Checker, runner: HostRunner | None = None) -> Outcome:
     """Runs the whole grid. Without a `runner` to keep them, the device holds one kind of data at a time."""
 
-    def run(buffers: dict[str, Bytes]) -> Bytes:
+    def run(buffers: dict[str, Bytes]) -> dict[str, Bytes]:
         with nullcontext(runner) if runner else HostRunner(executable.device) as host:
             return host.run(executable, buffers)
 
@@ -55,7 +58,7 @@ def _outcome(executable: Executable, method: Method, judge: Callable[[], Verdict
     except KernelFault as fault:
         return Outcome(False, str(fault), method)
     message = verdict.message
-    if verdict.coordinate is not None:
+    if verdict.coordinate is not None and isinstance(executable.solution, Solution):
         try:
             first, *others = Placement(executable.solution).workgroups_at(verdict.coordinate)
         except KernelFault as fault:

@@ -11,6 +11,9 @@ from ckgen.devices.emulator import Emulator
 from ckgen.errors import InputError
 from ckgen.ir.expr import bounds
 from ckgen.ir.functions import ceil_div
+from ckgen.ir.program import Kernel
+from ckgen.ir.statements import For, GlobalLoad, GlobalStore, If, Mma, SetRegister, Statement, Wgmma
+from ckgen.runtime.generated import Generated
 from ckgen.runtime.placement import concrete_gemms
 from ckgen.runtime.solution import Solution
 
@@ -31,7 +34,7 @@ def runs_on_model(target: str) -> bool:
     return all(gpu.target != target for gpu in present_gpus())
 
 
-def device_for(solution: Solution) -> Device:
+def device_for(solution: Generated) -> Device:
     """The target's GPU, or a model that does not take a very long workgroup for an endless one."""
     device = open_device(solution.program.target.name)
     if isinstance(device, Emulator):
@@ -50,8 +53,12 @@ def tiles_of_a_workgroup(solution: Solution) -> int:
     return int(ceil_div(solution.value(plan.tile_map.tiles), max(1, solution.value(plan.workgroups))))
 
 
-def modelled_seconds(solution: Solution, workgroups: int | None = None) -> float:
+def modelled_seconds(solution: Generated, workgroups: int | None = None) -> float:
     """Of one run of so many workgroups, or of all."""
+    if not isinstance(solution, Solution):
+        program = solution.program
+        each = {one.name: _kernel_seconds(one, program.target.wave_size, workgroups) for one in program.kernels}
+        return sum(each[launch.kernel.name] for launch in program.launches)
     plan, (rows, columns, depth) = solution.plan, solution.instance.tile
     workgroups = solution.value(plan.workgroups) if workgroups is None else workgroups
     products, step = rows * columns * depth, float(_TMA_STEP_INSTRUCTIONS)
@@ -61,11 +68,37 @@ def modelled_seconds(solution: Solution, workgroups: int | None = None) -> float
         step += 2 * products / (one.m * one.n * one.k) / plan.gemm_waves
     steps, waves = steps_of_a_tile(solution), workgroups * plan.gemm_waves
     instructions = (steps + 1) * step + _INSTRUCTIONS_OF_A_RESULT * rows * columns / plan.threads
-    price = _INSTRUCTION * math.ceil(waves / _BATCH_WAVES) + _WAVE_INSTRUCTION * waves
-    return tiles_of_a_workgroup(solution) * (instructions * price + workgroups * steps * products * _MULTIPLY_ADD)
+    return tiles_of_a_workgroup(solution) * (
+        instructions * _price(waves) + workgroups * steps * products * _MULTIPLY_ADD
+    )
 
 
-def require_time(solution: Solution, way_out: str, workgroups: int | None = None) -> None:
+def _price(waves: int) -> float:
+    return _INSTRUCTION * math.ceil(waves / _BATCH_WAVES) + _WAVE_INSTRUCTION * waves
+
+
+def _kernel_seconds(kernel: Kernel, wave_size: int, workgroups: int | None) -> float:
+    """From its statements, each as often as its loops can run."""
+    waves = (workgroups or bounds(kernel.workgroups)[1]) * kernel.threads // wave_size
+
+    def seconds(statement: Statement) -> float:
+        match statement:
+            case For(_, start, stop, step, _, body):
+                return ceil_div(max(0, bounds(stop)[1] - bounds(start)[0]), bounds(step)[0]) * sum(map(seconds, body))  # type: ignore[no-any-return]
+            case If(_, body, otherwise):
+                return sum(map(seconds, body + otherwise))
+            case Mma(one):
+                return _price(waves) + waves * one.m * one.n * one.k * _MULTIPLY_ADD
+            case Wgmma(columns=columns):
+                return _price(waves) + waves * 16 * columns * 16 * _MULTIPLY_ADD
+            case GlobalLoad() | GlobalStore() | SetRegister():
+                return _INSTRUCTIONS_OF_A_LOAD * _price(waves)
+        return _price(waves)
+
+    return sum(map(seconds, kernel.body))
+
+
+def require_time(solution: Generated, way_out: str, workgroups: int | None = None) -> None:
     """Refuses a hopeless run on the emulator or the interpreter."""
     target = solution.program.target
     if runs_on_model(target.name) and (seconds := modelled_seconds(solution, workgroups)) > LONGEST_RUN:

@@ -37,20 +37,21 @@ class HostRunner(ExitStack):
         self.device = device
         self._uploads: dict[int, tuple[Bytes, int]] = {}
 
-    def run(self, executable: Executable, buffers: Mapping[str, Bytes]) -> Bytes:
-        """The result's bytes, given those of every tensor."""
+    def run(self, executable: Executable, buffers: Mapping[str, Bytes]) -> dict[str, Bytes]:
+        """The results' bytes, given those of every tensor."""
         device, solution = self.device, executable.solution
-        problem = solution.problem
-        addresses = {name: self._upload(buffers[name], problem.tensors[name].alignment) for name in problem.operands}
-        before = buffers[problem.result]
-        with (
-            allocated(device, before.size, problem.tensors[problem.result].alignment) as result,
-            allocated(device, solution.workspace_bytes) as workspace,
-        ):
-            device.upload(result, before)
+        tensors, results = solution.problem.tensors, solution.problem.results
+        addresses = {
+            name: self._upload(buffers[name], tensors[name].alignment) for name in tensors if name not in results
+        }
+        with ExitStack() as stack:
+            for name in results:
+                addresses[name] = stack.enter_context(allocated(device, buffers[name].size, tensors[name].alignment))
+                device.upload(addresses[name], buffers[name])
+            workspace = stack.enter_context(allocated(device, solution.workspace_bytes))
             device.fill(workspace, solution.workspace_bytes, _NAN_BYTE)
-            executable.launch(addresses | {problem.result: result}, workspace)
-            return device.download(result, before.size)
+            executable.launch(addresses, workspace)
+            return {name: device.download(addresses[name], buffers[name].size) for name in results}
 
     def _upload(self, data: Bytes, alignment: int) -> int:
         if id(data) not in self._uploads:

@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from ckgen.config.instance import Instance
+from ckgen.config.instance_files import shipped_instances
+from ckgen.config.options import option_named, with_options
 from ckgen.descriptors.views import GemmBatch
+from ckgen.errors import InputError
+from ckgen.generator.pipeline_files import load_pipeline
 from ckgen.generator.planning import arranged, count_tiles
 from ckgen.ir.expr import bounds
 from ckgen.ir.functions import ceil_div
 from ckgen.targets import Target
+
+Result = TypeVar("Result")
 
 # In multiply-adds of one SIMD. The first three are fitted to ResNet-50's timings on an H200; packing is estimated.
 _LOAD_COST = 32
@@ -34,3 +43,45 @@ def modelled_cost(gemms: GemmBatch, instance: Instance, target: Target, uses_tma
     rounds = ceil_div(splits * batches * along_m * along_n * waves, target.compute_units * _SIMDS)
     packing_cost = _LAUNCH_COST + _PACKED_ELEMENT_COST * math.prod(packing.lengths.values()) if packing else 0
     return float(rounds * tile / waves + packing_cost)
+
+
+def uses_tma(instance: Instance) -> bool:
+    return load_pipeline(instance.pipeline).copies == "tma"
+
+
+def suits(instance: Instance, options: Mapping[str, Any]) -> bool:
+    """Some options are only for threads' copies, or only for TMA."""
+    wanted, keys = with_options(Instance(), options), set(map(option_named, options))
+    if "pipeline" in keys or any(key.startswith(("a.", "b.")) for key in keys) or wanted.shapes == "runtime":
+        return uses_tma(instance) == uses_tma(wanted)
+    return True
+
+
+def ranked_defaults(
+    gemms: GemmBatch,
+    target: Target,
+    options: Mapping[str, Any],
+    arrangements: Callable[[bool], Iterable[Mapping[str, Any]]] = lambda tma: [{}],
+) -> list[Instance]:
+    """The target's default instances, in each of the `arrangements` for TMA or for threads, and then with `options`."""
+    tile = with_options(Instance(), options).tile if "tile" in map(option_named, options) else None
+    defaults = (entry.instance for entry in shipped_instances().values() if target.name in entry.default_on)
+    found = [
+        replace(one, **changes) for one in defaults if suits(one, options) for changes in arrangements(uses_tma(one))
+    ]
+
+    # Ranked before the options are applied, so that with a given tile the name still belongs to a similar one.
+    def rank(one: Instance) -> tuple[bool, bool, float]:
+        return tile not in (None, one.tile), not uses_tma(one), modelled_cost(gemms, one, target, uses_tma(one))
+
+    return [with_options(one, options) for one in sorted(found, key=rank) or [Instance()]]
+
+
+def first_that_applies(attempt: Callable[[Instance], Result], instances: Iterable[Instance]) -> Result:
+    refusals: list[InputError] = []
+    for instance in instances:
+        try:
+            return attempt(instance)
+        except InputError as refusal:
+            refusals.append(refusal)
+    raise refusals[0]

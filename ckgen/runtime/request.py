@@ -14,6 +14,9 @@ from ckgen.devices import default_target
 from ckgen.errors import InputError
 from ckgen.generator.pipeline_files import load_pipeline
 from ckgen.operators.convolution.problem import Convolution
+from ckgen.operators.problem import Problem
+from ckgen.runtime.composition import compose
+from ckgen.runtime.generated import Generated
 from ckgen.runtime.records import recorded_solution
 from ckgen.runtime.solution import Solution, choose, solve
 from ckgen.targets import Target, target_named
@@ -46,6 +49,11 @@ class Request:
             Request(chosen, one, texts, source, compiler) for one, source in zip(instances, sources, strict=True)
         ]
         return requests or [Request(chosen, None, texts, None, compiler)]
+
+    def generate(self, problem: Problem) -> Generated:
+        if isinstance(problem, Convolution):
+            return self.solve(problem)
+        return compose(problem, self.target, self.instance, dict(self.options))
 
     def solve(self, problem: Convolution) -> Solution:
         if self.instance is None:

@@ -14,17 +14,21 @@ from ckgen.checking.verdict import Fault
 from ckgen.devices.base import Model
 from ckgen.dtypes import FP32
 from ckgen.errors import InputError
-from ckgen.ir.program import WORKSPACE
+from ckgen.ir.memory import WORKSPACE
 from ckgen.operators.convolution.point_reference import sums_at
+from ckgen.operators.convolution.problem import Convolution
 from ckgen.runtime.effort import require_time
 from ckgen.runtime.executable import Executable
 from ckgen.runtime.placement import Placement
 from ckgen.runtime.sampling import Sample, choose_sample
+from ckgen.runtime.solution import Solution
 
 
 def check_tiles(executable: Executable, seed: int = 0) -> Verdict:
     """Raises `KernelFault` if the device finds one."""
-    solution, problem = executable.solution, executable.solution.problem
+    solution = executable.solution
+    assert isinstance(solution, Solution)
+    problem = solution.problem
     if not isinstance(executable.device, Model):
         raise InputError(f"{executable.device.name} runs whole grids, so it cannot check a sample; leave --sampled out")
     size = problem.tensors[problem.result].size
@@ -35,7 +39,7 @@ def check_tiles(executable: Executable, seed: int = 0) -> Verdict:
     sample = choose_sample(placement, seed)
     terms = min(problem.terms, max(sum(map(len, patch.terms)) for patch in sample.results + sample.partials))
     for kind in Kind:
-        if fault := _run_trial(executable, executable.device, sample, LazyTrial(problem, kind, terms, seed)):
+        if fault := _run_trial(problem, executable, executable.device, sample, LazyTrial(problem, kind, terms, seed)):
             return Verdict(False, f"{fault.cause} ({kind})", fault.coordinate, Method.TILES)
     elements = sum(len(patch.offsets) for patch in sample.results if patch.terms)
     message = f"sampled {sample.tiles:,} of {placement.tiles:,} tiles at full size: "
@@ -46,8 +50,9 @@ def check_tiles(executable: Executable, seed: int = 0) -> Verdict:
     )
 
 
-def _run_trial(executable: Executable, device: Model, sample: Sample, trial: LazyTrial) -> Fault | None:
-    problem = executable.solution.problem
+def _run_trial(
+    problem: Convolution, executable: Executable, device: Model, sample: Sample, trial: LazyTrial
+) -> Fault | None:
     workspace = LazyTensor(WORKSPACE, FP32, executable.solution.workspace_bytes // FP32.bytes, np.zeros(1))
     with ExitStack() as stack:
         addresses = {}

@@ -1,46 +1,44 @@
-"""A solution: one instance, generated for one problem and target."""
+"""A solution: one instance, generated for one convolution and target."""
 
 from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from ckgen.blocks.plan import KernelPlan
 from ckgen.blocks.tma_plan import BOX_WIDTH
 from ckgen.config.instance import Instance
-from ckgen.config.instance_files import shipped_instances, tuned_choices
+from ckgen.config.instance_files import tuned_choices
 from ckgen.config.options import option_named, with_options
 from ckgen.descriptors.views import GemmBatch
-from ckgen.emit.hip import print_hip
-from ckgen.errors import InputError, NotApplicableError
-from ckgen.generator.pipeline_files import load_pipeline
+from ckgen.errors import NotApplicableError
 from ckgen.generator.tracing import plan_for, trace_program
-from ckgen.ir.expr import Expr, Index
-from ckgen.ir.functions import evaluate
-from ckgen.ir.program import Program
+from ckgen.ir.expr import Expr
 from ckgen.operators.convolution.blocking import promising_blockings
 from ckgen.operators.convolution.gemms import convolution_gemms
 from ckgen.operators.convolution.geometry import runtime_geometry, shape_values, static_geometry
 from ckgen.operators.convolution.problem import Convolution, Direction
-from ckgen.runtime.ranking import modelled_cost
+from ckgen.runtime.generated import Generated
+from ckgen.runtime.ranking import first_that_applies, ranked_defaults, suits
 from ckgen.targets import Target
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Solution:
+class Solution(Generated):
     problem: Convolution
     plan: KernelPlan = field(repr=False)
-    program: Program = field(repr=False)
 
     @property
     def instance(self) -> Instance:
         return self.plan.instance
+
+    @property
+    def instances(self) -> tuple[Instance, ...]:
+        return (self.instance,)
 
     @property
     def deterministic(self) -> bool:
@@ -48,21 +46,9 @@ class Solution:
         return self.instance.reduction == "ordered"
 
     @cached_property
-    def source(self) -> str:
-        return print_hip(self.program)
-
-    @cached_property
-    def _shapes(self) -> dict[Expr, int]:
+    def shapes(self) -> Mapping[Expr, int]:
         values = shape_values(self.problem)
         return {shape: values[shape.name] for shape in self.program.shapes}
-
-    def value(self, expression: Index) -> int:
-        """What a host expression of the program comes to for this problem."""
-        return int(evaluate(expression, self._shapes))
-
-    @property
-    def workspace_bytes(self) -> int:
-        return self.value(self.program.workspace_bytes)
 
 
 def gemms_of(problem: Convolution, shapes: str = "static") -> GemmBatch:
@@ -78,7 +64,7 @@ def _gemms_of(problem: Convolution, shapes: str) -> GemmBatch:
 def solve(problem: Convolution, target: Target, instance: Instance) -> Solution:
     """Raises `InputError` if the instance is impossible, and `NotApplicableError` if it cannot serve this problem."""
     plan = plan_for(gemms_of(problem, instance.shapes), instance, target)
-    solution = Solution(problem, plan, trace_program(plan))
+    solution = Solution(problem, trace_program(plan), plan)
     for shape in solution.program.shapes:
         if (value := solution.value(shape)) % shape.multiple or not shape.low <= value <= shape.high:
             needed = f"a multiple of {shape.multiple}" if shape.multiple > 1 else f"from {shape.low} to {shape.high}"
@@ -93,51 +79,27 @@ def solve(problem: Convolution, target: Target, instance: Instance) -> Solution:
 
 def choose(problem: Convolution, target: Target, options: Mapping[str, Any] | None = None) -> Solution:
     """The first of `default_instances` that applies."""
-    return _first(functools.partial(solve, problem, target), default_instances(problem, target, options or {}))
+    return first_that_applies(
+        functools.partial(solve, problem, target), default_instances(problem, target, options or {})
+    )
 
 
 def choose_plan(problem: Convolution, target: Target) -> KernelPlan:
     """The plan of the default choice, without the cost of tracing it."""
-    return _first(lambda one: plan_for(gemms_of(problem), one, target), default_instances(problem, target, {}))
-
-
-def _first(attempt: Callable[[Instance], Result], instances: Iterable[Instance]) -> Result:
-    refusals: list[InputError] = []
-    for instance in instances:
-        try:
-            return attempt(instance)
-        except InputError as refusal:
-            refusals.append(refusal)
-    raise refusals[0]
+    return first_that_applies(
+        lambda one: plan_for(gemms_of(problem), one, target), default_instances(problem, target, {})
+    )
 
 
 def default_instances(problem: Convolution, target: Target, options: Mapping[str, Any]) -> Iterator[Instance]:
     """The shipped tuned choice, if any, then the target's default instances by modelled cost; all with `options`."""
-    wanted = with_options(Instance(), options)
     keys = set(map(option_named, options))
-    defaults = [entry.instance for entry in shipped_instances().values() if target.name in entry.default_on]
-
-    def uses_tma(instance: Instance) -> bool:
-        return load_pipeline(instance.pipeline).copies == "tma"
-
-    def suits(instance: Instance) -> bool:
-        if "pipeline" in keys or any(key.startswith(("a.", "b.")) for key in keys) or wanted.shapes == "runtime":
-            return uses_tma(instance) == uses_tma(wanted)
-        return True
-
     tuned = tuned_choices(target.name).get((problem.direction, shape_key(problem)))
-    if tuned and suits(tuned):
+    if tuned and suits(tuned, options):
         yield with_options(tuned, options)
-    # Ranked before the options are applied, so that with a given tile the name still belongs to a similar one.
-    gemms, ranked = gemms_of(problem), []
-    for instance in filter(suits, defaults):
-        tma = uses_tma(instance)
-        for changes in _arrangements(problem, target, tma, keys):
-            one = replace(instance, **changes)
-            other_tile = "tile" in keys and one.tile != wanted.tile
-            ranked.append(((other_tile, not tma, modelled_cost(gemms, one, target, tma)), one))
-    ranked.sort(key=lambda pair: pair[0])
-    yield from (with_options(instance, options) for instance in [one for _, one in ranked] or [Instance()])
+    yield from ranked_defaults(
+        gemms_of(problem), target, options, lambda tma: _arrangements(problem, target, tma, keys)
+    )
 
 
 def _arrangements(problem: Convolution, target: Target, uses_tma: bool, keys: set[str]) -> list[dict[str, Any]]:

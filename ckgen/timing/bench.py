@@ -1,4 +1,4 @@
-"""Times kernels beside cuDNN, on the same tensors, as replays of CUDA graphs."""
+"""Times kernels beside their peer, on the same tensors, as replays of CUDA graphs."""
 
 from __future__ import annotations
 
@@ -6,17 +6,18 @@ import functools
 import math
 import statistics
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from ckgen.devices.base import OutOfMemoryError
 from ckgen.errors import InputError, NotApplicableError, UnavailableError
-from ckgen.operators.convolution.problem import Convolution
-from ckgen.timing.cudnn import CUDNN, best_engines, cudnn_refusal, import_torch, run_cudnn
+from ckgen.operators.operation import Operation
+from ckgen.operators.problem import Problem
+from ckgen.timing.peers import best_engines, import_torch, peer_call, peer_of, peer_refusal
 
 Contender = Callable[[dict[str, int], int], None]
-"""Puts one whole call on a raw stream, given the addresses of "x", "w" and "y". It must not wait or allocate."""
+"""Puts one whole call on a raw stream, given the addresses of the problem's tensors. It must not wait or allocate."""
 
 _ROTATION_BYTES = 200e6
 """Four times an H100's L2 cache."""
@@ -24,25 +25,27 @@ _MOST_SETS = 16
 _PASSES = 2
 
 
-def set_count(problem: Convolution) -> int:
+def set_count(problem: Problem) -> int:
     """How many sets of tensors the calls rotate through, so that none finds its data in the cache."""
     size = sum(tensor.span_bytes for tensor in problem.tensors.values())
-    return max(2, min(_MOST_SETS, math.ceil(_ROTATION_BYTES / size)))
+    return max(2, min(_MOST_SETS, math.ceil(_ROTATION_BYTES / max(1, size))))
 
 
-def random_tensors(problem: Convolution, generator: Any) -> dict[str, Any]:
-    """x, w and y with the problem's strides, on the generator's device. Zeros would run faster than real data."""
-    torch = import_torch()
-    return {
-        name: torch.randn(
-            tensor.span, dtype=getattr(torch, tensor.dtype.numpy_name), device=generator.device, generator=generator
-        ).as_strided(tensor.shape, tensor.strides)
-        for name, tensor in problem.tensors.items()
-    }
+def random_tensors(problem: Problem, generator: Any) -> dict[str, Any]:
+    """With the problem's strides, on the generator's device. Zeros would run faster than real data."""
+    torch, tensors = import_torch(), {}
+    for name, tensor in problem.tensors.items():
+        dtype = getattr(torch, tensor.dtype.numpy_name)
+        values = torch.randn(tensor.span, dtype=dtype, device=generator.device, generator=generator)
+        if isinstance(problem, Operation):
+            centre, radius = problem.data_range(name)
+            values.mul_(radius / 2).add_(centre)
+        tensors[name] = values.as_strided(tensor.shape, tensor.strides)
+    return tensors
 
 
 class Bench:
-    def __init__(self, problem: Convolution) -> None:
+    def __init__(self, problem: Problem) -> None:
         self._torch = torch = import_torch()
         if not torch.cuda.is_available():
             raise UnavailableError(
@@ -56,24 +59,28 @@ class Bench:
         self._stream = torch.cuda.Stream()
 
     def compare(
-        self, contenders: Mapping[str, Contender], rounds: int = 3, *, replays: int = 5, cudnn: bool = True
+        self, contenders: Mapping[str, Contender], rounds: int = 3, *, replays: int = 5, peer: bool = True
     ) -> dict[str, float]:
-        """Median microseconds a call, for each contender and, unless left out, for "cudnn".
+        """Median microseconds a call, for each contender and, unless left out, for the peer.
 
         Each round gives every contender `replays` timed replays in turn, so that a drifting clock favours none.
         """
         if min(rounds, replays) < 1:
             raise InputError(f"{rounds} rounds of {replays} replays time nothing; use at least 1 of each")
-        if CUDNN in contenders:
-            raise InputError(f"the name {CUDNN} is taken by cuDNN itself; call the contender something else")
-        if cudnn and (reason := cudnn_refusal(self.problem)):
-            raise NotApplicableError(f"{reason}; time this problem without cuDNN")
+        if (peer_name := peer_of(self.problem)) in contenders:
+            raise InputError(f"the name {peer_name} is taken by the peer itself; call the contender something else")
+        if peer and (reason := peer_refusal(self.problem)):
+            raise NotApplicableError(f"{reason}; time this problem without its peer")
         self._torch.cuda.synchronize()
         with self._memory_errors(), self._torch.cuda.stream(self._stream):
-            graphs = {name: self._capture(name, functools.partial(self._run, run)) for name, run in contenders.items()}
-            if cudnn:
+            graphs = {
+                name: self._capture(name, [functools.partial(self._run, run, tensors) for tensors in self.sets])
+                for name, run in contenders.items()
+            }
+            if peer:
+                peer_calls = [peer_call(self.problem, tensors) for tensors in self.sets]  # they own its weights
                 with best_engines(self.problem):
-                    graphs[CUDNN] = self._capture(CUDNN, functools.partial(run_cudnn, self.problem))
+                    graphs[peer_name] = self._capture(peer_name, peer_calls)
             samples: dict[str, list[float]] = {name: [] for name in graphs}
             for turn in range(rounds):
                 for name in reversed(graphs) if turn % 2 else graphs:
@@ -83,18 +90,18 @@ class Bench:
     def _run(self, contender: Contender, tensors: Mapping[str, Any]) -> None:
         contender({name: tensor.data_ptr() for name, tensor in tensors.items()}, self._stream.cuda_stream)
 
-    def _capture(self, name: str, call: Callable[[Mapping[str, Any]], object]) -> Any:
+    def _capture(self, name: str, calls: Sequence[Callable[[], object]]) -> Any:
         """A graph of every call twice. The graph keeps the memory that the calls allocate."""
-        for tensors in self.sets:
-            call(tensors)  # Loading, and cuDNN's search, stay out of the graph.
+        for call in calls:
+            call()  # Loading, and cuDNN's search, stay out of the graph.
         self._stream.synchronize()
         graph = self._torch.cuda.CUDAGraph()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             graph.capture_begin(capture_error_mode="thread_local")  # Other threads may be loading the next kernels.
             try:
-                # Held until the end, so that cuDNN's results rotate through memory as the contenders' do.
-                results = [call(tensors) for tensors in self.sets * _PASSES]
+                # Held until the end, so that the peer's results rotate through memory as the contenders' do.
+                results = [call() for _ in range(_PASSES) for call in calls]
             except BaseException:
                 with suppress(RuntimeError):
                     graph.capture_end()

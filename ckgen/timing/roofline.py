@@ -1,4 +1,4 @@
-"""The least time that a convolution can take."""
+"""The least time that a problem can take."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ckgen.dtypes import FP32
 from ckgen.operators.convolution.problem import Convolution
+from ckgen.operators.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -23,15 +24,18 @@ H100 = Ceilings(half_flops=798e12, tf32_flops=399e12, fp32_flops=67e12, bandwidt
 """16 bits and bandwidth are measured. TF32 is taken as half the 16-bit rate, and fp32 from the data sheet."""
 
 
-def floor_microseconds(problem: Convolution, ceilings: Ceilings = H100) -> float:
+def floor_microseconds(problem: Problem, ceilings: Ceilings = H100) -> float:
     """The longer of the arithmetic and of moving each tensor through memory once."""
     rate = ceilings.half_flops
     if problem.dtype == FP32:
-        rate = ceilings.tf32_flops if problem.tf32 else ceilings.fp32_flops
+        rate = ceilings.tf32_flops if getattr(problem, "tf32", False) else ceilings.fp32_flops
     return 1e6 * max(problem.flops / rate, least_bytes(problem) / ceilings.bandwidth)
 
 
-def least_bytes(problem: Convolution) -> int:
+def least_bytes(problem: Problem) -> int:
+    if not isinstance(problem, Convolution):
+        moved = (problem.tensors[name] for name in (*problem.operands, *problem.results))
+        return sum(tensor.size * tensor.dtype.bytes for tensor in moved)
     elements = {name: tensor.size for name, tensor in problem.tensors.items()}
     if "x" in problem.operands:
         elements["x"] = problem.batch * problem.in_channels * _pixels_read(problem)

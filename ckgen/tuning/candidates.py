@@ -11,12 +11,11 @@ from ckgen.config.instance import Instance
 from ckgen.config.instance_files import shipped_instances
 from ckgen.config.options import option_named, options_of, with_options
 from ckgen.errors import InputError, NotApplicableError
-from ckgen.generator.pipeline_files import load_pipeline
 from ckgen.generator.planning import arranged, count_tiles
 from ckgen.generator.tracing import plan_for
 from ckgen.ir.expr import bounds
 from ckgen.operators.convolution.problem import Convolution, Direction
-from ckgen.runtime.ranking import modelled_cost
+from ckgen.runtime.ranking import modelled_cost, uses_tma
 from ckgen.runtime.request import Request
 from ckgen.runtime.solution import Solution, default_instances, gemms_of, solve
 from ckgen.targets import Target
@@ -106,10 +105,6 @@ def no_solution(problem: Convolution, reasons: Sequence[tuple[str, str]]) -> Not
 
 def is_deterministic(instance: Instance) -> bool:
     return instance.reduction != "atomic"
-
-
-def uses_tma(instance: Instance) -> bool:
-    return load_pipeline(instance.pipeline).copies == "tma"
 
 
 def cost_of(problem: Convolution, instance: Instance, target: Target) -> float:

@@ -21,12 +21,13 @@ from ckgen.operators.convolution.problem import Convolution
 from ckgen.runtime.check import Outcome, check, check_sampled, needs_sampling
 from ckgen.runtime.executable import Executable
 from ckgen.runtime.host_run import HostRunner, allocated
+from ckgen.runtime.ranking import uses_tma
 from ckgen.runtime.sampling import with_short_workgroups
 from ckgen.runtime.solution import Solution, shape_key
-from ckgen.timing import CUDNN, Bench, Contender, cudnn_refusal, time_with_events
-from ckgen.timing.cudnn import import_torch
+from ckgen.timing import CUDNN, Bench, Contender, peer_refusal, time_with_events
+from ckgen.timing.peers import import_torch
 from ckgen.toolchain import Binary, compile_source
-from ckgen.tuning.candidates import cost_of, uses_tma
+from ckgen.tuning.candidates import cost_of
 
 FINALISTS = 3
 HOPELESS_TIME = 1.25
@@ -100,8 +101,8 @@ def _time(gpu: Gpu, problem: Convolution, contenders: Mapping[str, Contender], w
 
 def _time_in_graphs(problem: Convolution, contenders: Mapping[str, Contender], with_care: bool) -> dict[str, float]:
     if with_care:
-        return Bench(problem).compare(contenders, cudnn=cudnn_refusal(problem) is None)
-    return Bench(problem).compare(contenders, rounds=2, replays=2, cudnn=False)
+        return Bench(problem).compare(contenders, peer=peer_refusal(problem) is None)
+    return Bench(problem).compare(contenders, rounds=2, replays=2, peer=False)
 
 
 def _torch_has_cuda() -> bool:

@@ -17,7 +17,7 @@ def kernel(problem, compute=reference):
         result = buffers[problem.result].copy()
         values = compute(problem, views(problem, buffers)).astype(np.float32, copy=False)
         view(result, problem.tensors[problem.result])[...] = values
-        return result
+        return {problem.result: result}
 
     return run
 
@@ -26,9 +26,9 @@ def spoiled(problem, run, change):
     """`run`, after which `change(result, arrays before the run)` edits the result."""
 
     def spoiled_run(buffers):
-        result = run(buffers).copy()
+        result = run(buffers)[problem.result].copy()
         change(view(result, problem.tensors[problem.result]), views(problem, buffers))
-        return result
+        return {problem.result: result}
 
     return spoiled_run
 

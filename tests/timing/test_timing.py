@@ -10,9 +10,9 @@ from ckgen.devices.base import KernelCall
 from ckgen.dtypes import BF16, FP16, FP32
 from ckgen.errors import InputError, UnavailableError
 from ckgen.operators.convolution.problem import Convolution, Direction, Layout, Window
-from ckgen.timing import Bench, cudnn_refusal, floor_microseconds
+from ckgen.timing import Bench, floor_microseconds, peer_refusal
 from ckgen.timing.bench import random_tensors, set_count
-from ckgen.timing.cudnn import best_engines, run_cudnn
+from ckgen.timing.peers import best_engines, peer_call
 from ckgen.timing.roofline import least_bytes
 from ckgen.toolchain import compile_source
 
@@ -50,10 +50,10 @@ def test_sets_fill_200_megabytes(batch, sets):
 
 def test_cudnn_is_not_timed_on_other_work():
     problem = layer(Direction.BACKWARD_WEIGHT, 2, 4, 4, (8,), (3,), stride=2, pad=1, pad_after=0)
-    assert cudnn_refusal(problem) is None
-    assert "alpha 2" in cudnn_refusal(replace(problem, alpha=2))
-    assert "fp32 result" in cudnn_refusal(replace(problem, w=replace(problem.w, dtype=FP32)))
-    assert "both ends" in cudnn_refusal(layer(Direction.FORWARD, 2, 4, 4, (2,), (3,), pad_after=1))
+    assert peer_refusal(problem) is None
+    assert "alpha 2" in peer_refusal(replace(problem, alpha=2))
+    assert "fp32 result" in peer_refusal(replace(problem, w=replace(problem.w, dtype=FP32)))
+    assert "both ends" in peer_refusal(layer(Direction.FORWARD, 2, 4, 4, (2,), (3,), pad_after=1))
 
 
 @pytest.mark.parametrize("direction", Direction)
@@ -70,7 +70,7 @@ def test_the_peer_computes_the_problem_in_its_layout(direction, image, layout):
     y = getattr(torch.nn.functional, f"conv{len(image)}d")(x, w, stride=2, padding=1, groups=2)
     y.backward(tensors["y"].double())
     expected = {"x": x.grad, "w": w.grad, "y": y.detach()}[problem.result]
-    torch.testing.assert_close(run_cudnn(problem, tensors), expected.float())
+    torch.testing.assert_close(peer_call(problem, tensors)()[problem.result], expected.float())
 
 
 def test_cudnn_settings_are_put_back():
@@ -104,5 +104,5 @@ def test_every_replay_visits_every_set_twice(direction):
     counts = {int(result[0, 0, 0, :1].view(pytest.importorskip("torch").int16)) for result in results}
     assert counts == {1 + 2 * 2 * (1 + 3)}
     with pytest.raises(InputError, match="idle launched nothing"):
-        bench.compare({"idle": lambda addresses, stream: None}, cudnn=False)
-    assert list(bench.compare({"count": count}, rounds=1, cudnn=False)) == ["count"]
+        bench.compare({"idle": lambda addresses, stream: None}, peer=False)
+    assert list(bench.compare({"count": count}, rounds=1, peer=False)) == ["count"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +14,18 @@ from ckgen.devices.interpreter.lanes import WARPGROUP, WAVE, Array, Lanes, Misst
 from ckgen.devices.interpreter.matrix import wgmma_fragments, widen
 from ckgen.ir.expr import AnyIndex, Expr, Index
 from ckgen.ir.statements import Statement, Wgmma
-from ckgen.ir.values import Arithmetic, Convert, FloatParameter, Pack, Registers, Slot, Splat, Value
+from ckgen.ir.values import Arithmetic, Convert, FloatParameter, FromLane, Pack, Registers, Slot, Splat, Value, Where
 
-_ARITHMETIC = {"add": np.add, "multiply": np.multiply}
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "subtract": np.subtract,
+    "multiply": np.multiply,
+    "power_of_two": np.exp2,
+    "reciprocal": np.reciprocal,
+    "inverse_root": lambda value: 1 / np.sqrt(value),
+    "magnitude": np.abs,
+    "if_at_most": lambda left, right, yes, no: np.where(left <= right, yes, no),
+}
 
 
 @dataclass
@@ -120,6 +130,12 @@ class Threads:
             case Arithmetic(name, operands):
                 result: Array = _ARITHMETIC[name](*(self.value(operand, lanes) for operand in operands))
                 return result
+            case Where(source, condition, otherwise):
+                holds = lanes.pick(self.index(condition))[:, None] != 0
+                return np.where(holds, self.value(source, lanes), self.value(otherwise, lanes))
+            case FromLane(source, mask):
+                lanes.require_whole(WAVE, "wave")
+                return self.value(source, lanes).take(np.arange(lanes.count) ^ mask, axis=0)
             case Splat(number, copies):
                 scalar = self.batch.arguments.floats[number.name] if isinstance(number, FloatParameter) else number
                 return np.full((lanes.count, copies), scalar, np.float32)

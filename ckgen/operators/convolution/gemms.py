@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 
 from ckgen.descriptors import Descriptor, Embed, Freeze, Merge, Pad, Transform, Unmerge
 from ckgen.descriptors.transforms import product, to_digits
-from ckgen.descriptors.views import NO_BLOCKING, Blocking, Gemm, GemmBatch, View
+from ckgen.descriptors.views import NO_BLOCKING, Blocking, Epilogue, Gemm, GemmBatch, View
 from ckgen.errors import NotApplicableError
 from ckgen.ir.expr import Index
 from ckgen.ir.functions import ceil_div, equal, gcd, maximum, modular_inverse, select
@@ -28,7 +28,9 @@ from ckgen.operators.convolution.geometry import Axis, Geometry
 from ckgen.operators.convolution.problem import Convolution, Direction
 
 
-def convolution_gemms(problem: Convolution, geometry: Geometry, blocking: Blocking = NO_BLOCKING) -> GemmBatch:
+def convolution_gemms(
+    problem: Convolution, geometry: Geometry, blocking: Blocking = NO_BLOCKING, epilogue: Epilogue | None = None
+) -> GemmBatch:
     scales = (
         FloatParameter("alpha") if problem.alpha != 1 else None,
         FloatParameter("beta") if problem.beta != 0 else None,
@@ -46,14 +48,14 @@ def convolution_gemms(problem: Convolution, geometry: Geometry, blocking: Blocki
     return GemmBatch(
         f"conv_{problem.direction}",
         ceil_div(geometry.groups, geometry.merged) * phases,
-        lambda batch: Gemm(*views(geometry, batch), *scales),
+        lambda batch: Gemm(*views(geometry, batch), *scales, epilogue),
         (geometry.description,),
         problem.tf32,
         problem.direction is Direction.BACKWARD_WEIGHT,
         geometry.shapes,
         geometry.requirements,
         packs_b=problem.result != "w" and (geometry.merged > 1 or blocking.fold is not None),
-        blocked=functools.partial(convolution_gemms, problem, geometry),
+        blocked=functools.partial(convolution_gemms, problem, geometry, epilogue=epilogue),
     )
 
 

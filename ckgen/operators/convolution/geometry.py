@@ -76,7 +76,7 @@ def shape_values(problem: Convolution) -> dict[str, int]:
     return values
 
 
-def buffer_names(problem: Convolution) -> dict[str, str]:
+def _buffer_names(problem: Convolution) -> dict[str, str]:
     """What the kernel calls each of the problem's tensors."""
     backward = problem.direction is not Direction.FORWARD
     return {name: "d" * (backward and name in ("y", problem.result)) + name for name in problem.tensors}
@@ -89,7 +89,7 @@ def static_geometry(problem: Convolution) -> Geometry:
     for name, lengths in _tensor_lengths(values, axes).items():
         tensor = problem.tensors[name]
         descriptors[name] = Descriptor.strided(lengths, dict(zip(lengths, tensor.strides, strict=True)))
-        buffers[name] = Buffer(buffer_names(problem)[name], tensor.dtype, tensor.span_bytes, tensor.alignment)
+        buffers[name] = Buffer(_buffer_names(problem)[name], tensor.dtype, tensor.span_bytes, tensor.alignment, name)
     description = f"Convolution, {problem.direction}: {problem.name}"
     return Geometry(description, problem.groups, values["channels"], values["filters"], axes, descriptors, buffers)
 
@@ -114,7 +114,9 @@ def runtime_geometry(problem: Convolution) -> Geometry:
         outer, channel, *spatial = lengths
         descriptors[name] = Descriptor.packed({dim: lengths[dim] for dim in (outer, *spatial, channel)})
         dtype = problem.tensors[name].dtype
-        buffers[name] = Buffer(buffer_names(problem)[name], dtype, product([*lengths.values(), dtype.bytes]))
+        buffers[name] = Buffer(
+            _buffer_names(problem)[name], dtype, product([*lengths.values(), dtype.bytes]), owner=name
+        )
         requirements.append(Requirement(buffers[name].bytes <= SMALL_BUFFER_LIMIT, f"{name} must be under 2 GiB"))
     return Geometry(
         f"Convolution, {problem.direction}: {problem.dtype}, {len(axes)}-D, channels last, shapes given at run time",

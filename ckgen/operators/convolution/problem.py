@@ -12,12 +12,9 @@ from ckgen.dtypes import FP32, DType, TensorType
 from ckgen.errors import InputError
 from ckgen.ir.expr import INT32_MAX
 from ckgen.operators.convolution import reference
+from ckgen.operators.limits import check_factor, check_tensor
 
 Sizes = tuple[int, ...]
-
-LARGEST_TENSOR = 1 << 40
-"""Bytes; more than any GPU holds."""
-_LARGEST_FP32 = (2 - 2**-23) * 2.0**127
 
 
 class Direction(StrEnum):
@@ -139,17 +136,7 @@ class Convolution:
                 f"the output (or its gradient) has shape {self.y.shape}; this convolution gives {expected}"
             )
         for name, tensor in self.tensors.items():
-            if max(tensor.span, tensor.size) * tensor.dtype.bytes > LARGEST_TENSOR:
-                raise InputError(
-                    f"tensor {name} of shape {tensor.shape} is past the limit of {LARGEST_TENSOR >> 40} TiB; "
-                    "use a smaller batch or split the problem"
-                )
-            if tensor.alignment < tensor.dtype.bytes:
-                raise InputError(
-                    f"{name} is aligned to {tensor.alignment} byte(s), less than an element of {tensor.dtype}; copy it"
-                )
-        if (result := self.tensors[self.result]).overlaps_itself:
-            raise InputError(f"the result's strides {result.strides} make its elements share memory; use larger ones")
+            check_tensor(name, tensor, is_result=name == self.result)
         first, second = (self.tensors[name].dtype for name in self.operands)
         if first != second:
             raise InputError(f"the inputs are {first} and {second}; convert one to the other's type")
@@ -157,9 +144,8 @@ class Convolution:
             raise InputError(f"the result of {first} inputs is {first} or fp32, not {self.tensors[self.result].dtype}")
         if self.tf32 and first != FP32:
             raise InputError(f"TF32 applies to fp32 inputs, not {first}; leave it off")
-        for name, factor in (("alpha", self.alpha), ("beta", self.beta)):
-            if not abs(factor) <= _LARGEST_FP32:
-                raise InputError(f"{name} {factor} is impossible; use a finite number that fp32 can hold")
+        check_factor("alpha", self.alpha)
+        check_factor("beta", self.beta)
 
     @property
     def tensors(self) -> dict[str, TensorType]:
@@ -169,6 +155,10 @@ class Convolution:
     def result(self) -> str:
         """The key in `tensors` of the one that is written."""
         return {Direction.FORWARD: "y", Direction.BACKWARD_DATA: "x", Direction.BACKWARD_WEIGHT: "w"}[self.direction]
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        return (self.result,)
 
     @property
     def operands(self) -> tuple[str, ...]:

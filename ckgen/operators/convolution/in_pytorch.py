@@ -1,24 +1,13 @@
-"""cuDNN at its best, through PyTorch: the peer that ckgen is timed against."""
+"""A convolution as one call of PyTorch, which on a GPU is one of cuDNN."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from ckgen.errors import InputError, UnavailableError
+from ckgen.errors import InputError
 from ckgen.operators.convolution.problem import Convolution, Direction
-
-CUDNN = "cudnn"
-
-
-def import_torch() -> Any:
-    try:
-        import torch
-    except ImportError:
-        raise UnavailableError("timing beside cuDNN needs PyTorch; run `pip install 'ckgen[torch]'`") from None
-    return torch
 
 
 def cudnn_refusal(problem: Convolution) -> str | None:
@@ -36,30 +25,9 @@ def cudnn_refusal(problem: Convolution) -> str | None:
     return None if same else f"cuDNN pads both ends alike, not by {window.pad_before} and {window.pad_after}"
 
 
-@contextmanager
-def best_engines(problem: Convolution) -> Iterator[None]:
-    """Has cuDNN try every engine, in the problem's math mode."""
-    backend = import_torch().backends.cudnn
-    wanted = {
-        "enabled": True,
-        "benchmark": True,
-        "benchmark_limit": 0,
-        "deterministic": False,
-        "allow_tf32": problem.tf32,
-    }
-    before = {name: getattr(backend, name) for name in wanted}
-    try:
-        for name, value in wanted.items():
-            setattr(backend, name, value)
-        yield
-    finally:
-        for name, value in before.items():
-            setattr(backend, name, value)
-
-
-def run_cudnn(problem: Convolution, tensors: Mapping[str, Any]) -> Any:
+def run_in_pytorch(torch: Any, problem: Convolution, tensors: Mapping[str, Any]) -> Any:
     """The problem's result, as a new tensor."""
-    aten, window = import_torch().ops.aten, problem.window
+    aten, window = torch.ops.aten, problem.window
     x, w, y = (tensors[name] for name in "xwy")
     stride, padding, dilation = window.stride, window.pad_before, window.dilation
     # PyTorch would copy a 1-D problem to channels first, and cuDNN be charged for it. One row of a 2-D one is not.

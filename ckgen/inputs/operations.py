@@ -1,0 +1,54 @@
+"""Lines for the operators other than convolution, such as `linear bf16 rows=8192 inputs=768 outputs=3072`."""
+
+from __future__ import annotations
+
+import difflib
+import re
+import typing
+from collections.abc import Sequence
+from dataclasses import MISSING, fields
+from typing import Any
+
+from ckgen.dtypes import dtype_named
+from ckgen.errors import InputError
+from ckgen.operators.activation import Activation
+from ckgen.operators.gemm import MatrixProduct
+from ckgen.operators.layer_norm import LayerNorm
+from ckgen.operators.linear import Linear
+from ckgen.operators.operation import Operation
+from ckgen.operators.rnn.problem import Recurrent
+from ckgen.operators.spelling import chosen, parsed
+
+OPERATIONS: dict[str, type[Operation]] = {
+    one.keyword: one for one in (MatrixProduct, Linear, Activation, LayerNorm, Recurrent)
+}
+_START = re.compile(r"""["']?(\w+)\s+(?P<type>(?:b?fp?|b?float|u?int)\d+\b)?""", re.IGNORECASE)
+
+
+def find_operation(line: str) -> tuple[str, str] | None:
+    """The keyword and the rest. A type or a needed setting tells such a line from a log's prose, even if misspelt."""
+    if not (start := _START.match(line)):
+        return None
+    word, rest = start[1].lower(), line[start.end(1) :]
+    if not (close := difflib.get_close_matches(word[:40], OPERATIONS, 1, cutoff=0.75)):
+        return None
+    needed = "|".join(one.name for one in fields(OPERATIONS[close[0]]) if one.default is MISSING)
+    is_one = (start["type"] and word in OPERATIONS) or re.search(rf"\s(?:{needed})\s*=", rest, re.IGNORECASE)
+    return (word, rest) if is_one else None
+
+
+def parse_operation(keyword: str, words: Sequence[str]) -> Operation:
+    kind = OPERATIONS[chosen("operator", keyword, tuple(OPERATIONS))]
+    own = {one.name: one for one in fields(kind) if one.name != "layouts"}
+    types, values = typing.get_type_hints(kind), dict[str, Any]()
+    for position, word in enumerate(words):
+        key, equals, text = word.partition("=")
+        if not equals and not position:
+            key, text = "dtype", word
+        name = chosen(f"{keyword}'s setting", key.replace("-", "_"), tuple(own))
+        if not text and types[name] is not bool:
+            raise InputError(f"{name} has no value; write {name}=VALUE, without spaces")
+        values[name] = dtype_named(text[:40]) if name == "dtype" else parsed(name, text or "true", types[name])
+    if missing := [name for name, one in own.items() if one.default is MISSING and name not in values]:
+        raise InputError(f"{keyword} also needs {' '.join(f'{name}=VALUE' for name in missing)}")
+    return kind(**values)

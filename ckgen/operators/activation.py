@@ -1,0 +1,69 @@
+"""An activation function of every element, and its gradient."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ckgen.blocks.place import Place
+from ckgen.dtypes import WIDEST_ACCESS
+from ckgen.generator.matrix_steps import Matrix, each_element
+from ckgen.generator.steps import Steps
+from ckgen.ir.values import Value
+from ckgen.operators.functions import Function
+from ckgen.operators.operation import Estimates, Operation, Pass, Peer, Shape, Tensors, present
+
+
+@dataclass(frozen=True, kw_only=True)
+class Activation(Operation):
+    keyword = "activation"
+    batch_field = "elements"
+
+    elements: int
+    function: Function
+
+    @property
+    def shapes(self) -> Mapping[str, Shape]:
+        return dict.fromkeys(("x", "y", "dx", "dy"), (self.elements,))
+
+    @property
+    def passes(self) -> Mapping[str, Pass]:
+        function, reads = self.function, present("dy", self.function.saved("x", "y"))
+
+        def forward(steps: Steps, tensors: Tensors) -> None:
+            self._map(steps, tensors, "y", ("x",), function.apply)
+
+        def backward(steps: Steps, tensors: Tensors) -> None:
+            self._map(steps, tensors, "dx", reads, lambda *values: function.gradient(values[0], values[-1]))
+
+        def gradient(known: Estimates) -> Estimates:
+            return {"dx": function.gradient_reference(known["dy"], known[reads[-1]])}
+
+        return {
+            "forward": Pass(("x",), ("y",), forward, lambda known: {"y": function.reference(known["x"])}),
+            "backward": Pass(reads, ("dx",), backward, gradient),
+        }
+
+    def _map(
+        self, steps: Steps, tensors: Tensors, result: str, operands: tuple[str, ...], compute: Callable[..., Value]
+    ) -> None:
+        """The elements past the last whole vector get a kernel of their own, so that they do not narrow the rest."""
+        whole = self.elements - self.elements % (WIDEST_ACCESS // self.dtype.bytes)
+        for suffix, first, length in (("", 0, whole), ("_tail", whole, self.elements - whole)):
+
+            def body(place: Place, first: int = first, length: int = length) -> None:
+                views = {name: tensors[name].part(name, first, (length,)).view("n") for name in (result, *operands)}
+                place.write(views[result], compute(*(place.read(views[name]) for name in operands)))
+
+            each_element(steps, f"{self.function}_{result}{suffix}", Matrix(1, length, self.dtype), body)
+
+    def data_range(self, name: str) -> tuple[float, float]:
+        return (0, 8) if name == "x" else (0, 1)
+
+    def in_pytorch(self, torch: Any, tensors: Mapping[str, Any]) -> Peer:
+        x = tensors["x"].detach().requires_grad_()
+        # Left alone, PyTorch would pass both tensors through without copying them.
+        return lambda: {"y": x * 1 if self.function is Function.IDENTITY else self.function.in_pytorch(torch, x)}, {
+            "x": x
+        }

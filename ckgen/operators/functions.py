@@ -1,0 +1,80 @@
+"""The activation functions: traced for kernels, in float64 for references, and by their names in PyTorch."""
+
+from __future__ import annotations
+
+import math
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+
+from ckgen.blocks.math import if_at_most, normal_distribution, sigmoid, tanh
+from ckgen.checking.arrays import Floats
+from ckgen.checking.estimates import Estimate
+from ckgen.ir.trace import keep
+from ckgen.ir.values import Value
+
+_STEEPEST = 1.13
+"""GELU's; the others stay within 1."""
+
+
+class Function(StrEnum):
+    IDENTITY = "identity"
+    RELU = "relu"
+    TANH = "tanh"
+    SIGMOID = "sigmoid"
+    GELU = "gelu"
+    """The exact one, not its approximation by tanh."""
+
+    def saved(self, argument: str, result: str) -> str | None:
+        """Which of the two the gradient is computed from."""
+        return None if self is Function.IDENTITY else argument if self is Function.GELU else result
+
+    def apply(self, x: Value) -> Value:
+        if self is Function.IDENTITY:
+            return x
+        if self in (Function.TANH, Function.SIGMOID):
+            return tanh(x) if self is Function.TANH else sigmoid(x)
+        x = keep("argument", x)
+        return if_at_most(x, 0, 0, x) if self is Function.RELU else x * normal_distribution(x)[0]
+
+    def gradient(self, dy: Value, saved: Value) -> Value:
+        if self is Function.IDENTITY:
+            return dy
+        if self is Function.RELU:
+            return if_at_most(saved, 0, 0, dy)
+        saved = keep("saved_value", saved)
+        if self is Function.GELU:
+            probability, density = normal_distribution(saved)
+            return dy * (probability + saved * density)
+        return dy * (1 - saved * saved if self is Function.TANH else saved * (1 - saved))
+
+    def reference(self, x: Estimate) -> Estimate:
+        if self is Function.IDENTITY:
+            return x
+        if self is Function.RELU:
+            return Estimate(np.maximum(x.value, 0), x.error)
+        if self is Function.TANH:
+            return x.mapped(y := np.tanh(x.value), 1, abs(y))
+        if self is Function.SIGMOID:
+            return x.mapped(y := np.exp(-np.logaddexp(0, -x.value)), 0.25, y * (1 + abs(x.value) / 4))
+        return x.mapped(y := x.value * _probability(x.value), _STEEPEST, abs(y) * (1 + np.minimum(x.value, 0) ** 2 / 4))
+
+    def gradient_reference(self, dy: Estimate, saved: Estimate) -> Estimate:
+        if self is Function.IDENTITY:
+            return dy
+        s = saved.value
+        if self is Function.RELU:
+            return dy.arranged(lambda array: array * (s > 0))
+        if self is Function.GELU:
+            return dy * saved.mapped(_probability(s) + s * np.exp(-s * s / 2) / math.sqrt(2 * math.pi), 1, 1)
+        one = Estimate.of(1.0)
+        return dy * (one - saved * saved if self is Function.TANH else saved * (one - saved))
+
+    def in_pytorch(self, torch: Any, x: Any) -> Any:
+        return x if self is Function.IDENTITY else getattr(torch.nn.functional, self.value)(x)
+
+
+def _probability(x: Floats) -> Floats:
+    """numpy has no erfc."""
+    return np.fromiter(map(math.erfc, (x / -math.sqrt(2)).flat), np.float64, x.size).reshape(x.shape) / 2

@@ -1,0 +1,138 @@
+"""y = activation(z) with z = x w^T + bias, and its gradients.
+
+    pass      M        N        K        A     B
+    forward   rows     outputs  inputs   x     w
+    dx        rows     inputs   outputs  dz    w
+    dw        outputs  inputs   rows     dz    x
+
+dz is dy, or with an activation a tensor in the workspace. It is written in the pass over dy that sums it for dbias.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from ckgen.blocks.place import Place
+from ckgen.descriptors.views import Epilogue, Gemm, GemmBatch, View
+from ckgen.errors import InputError
+from ckgen.generator.matrix_steps import Matrix, each_element, sum_columns
+from ckgen.generator.steps import Steps
+from ckgen.ir.trace import keep
+from ckgen.ir.values import Value
+from ckgen.operators.functions import Function
+from ckgen.operators.operation import TRAINING, Estimates, Operation, Pass, Peer, Shape, Tensors, present, unit_gain
+
+
+class Gradient(StrEnum):
+    X = "dx"
+    W = "dw"
+    BIAS = "dbias"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Linear(Operation):
+    keyword = "linear"
+    may_be_fp32 = ("bias", "dx", "dw", "dbias")
+
+    rows: int
+    inputs: int
+    outputs: int
+    bias: bool = True
+    activation: Function = Function.IDENTITY
+    keep_z: bool = False
+    """Whether the forward pass also writes z, which GELU's gradient needs."""
+    skip: tuple[Gradient, ...] = ()
+    accumulate: tuple[Gradient, ...] = ()
+    tf32: bool = False
+
+    def __post_init__(self) -> None:
+        if extra := set(self.accumulate) - set(self._gradients):
+            raise InputError(f"{min(extra)} is not computed, so it cannot be accumulated; leave it out")
+        super().__post_init__()
+
+    @property
+    def shapes(self) -> Mapping[str, Shape]:
+        rows, inputs, outputs = self.rows, self.inputs, self.outputs
+        shapes = {"x": (rows, inputs), "w": (outputs, inputs), "bias": (outputs,), "y": (rows, outputs)}
+        return {"z": shapes["y"], **shapes, **{f"d{name}": shape for name, shape in shapes.items()}}
+
+    @property
+    def _gradients(self) -> tuple[str, ...]:
+        return tuple(one.value for one in Gradient if one not in self.skip and (self.bias or one is not Gradient.BIAS))
+
+    @property
+    def passes(self) -> Mapping[str, Pass]:
+        saved, gradients = self.activation.saved("z", "y"), self._gradients
+        keeps_z = self.keep_z or (saved == "z" and self.direction == TRAINING)
+        flops = 2 * self.rows * self.inputs * self.outputs
+        factors = present("dx" in gradients and "w", "dw" in gradients and "x")
+        reads = (*present("dy", saved), *factors, *(one.value for one in self.accumulate))
+        return {
+            "forward": Pass(
+                present("x", "w", self.bias and "bias"), present("y", keeps_z and "z"), self._forward, self._y, flops
+            ),
+            "backward": Pass(reads, gradients, self._backward, self._dx_dw_dbias, flops * len(factors)),
+        }
+
+    def _forward(self, steps: Steps, tensors: Tensors) -> None:
+        def epilogue(z: Value, place: Place) -> Value:
+            if self.bias:
+                z = keep("biased", z + place.read(tensors["bias"].view("n")))
+            if "z" in tensors:
+                place.write(tensors["z"].view("mn"), z)
+            return self.activation.apply(z)
+
+        x, w, y = (tensors[name] for name in "xwy")
+        self._product(steps, "linear", x.view("mk"), w.view("nk"), y.view("mn"), epilogue)
+
+    def _backward(self, steps: Steps, tensors: Tensors) -> None:
+        saved, dy, matrix = self.activation.saved("z", "y"), tensors["dy"], Matrix(self.rows, self.outputs, self.dtype)
+        is_stored = saved and ("dx" in tensors or "dw" in tensors)
+        dz = steps.scratch("dz", self.dtype, dy.type.shape) if is_stored else dy
+
+        def gradient(place: Place) -> list[Value]:
+            value = place.read(dy.view("mn"))
+            if saved:
+                value = keep("gradient", self.activation.gradient(value, place.read(tensors[saved].view("mn"))))
+            if is_stored:
+                place.write(dz.view("mn"), value)
+            return [value]
+
+        if "dbias" in tensors:
+            sum_columns(steps, "linear_dbias", matrix, gradient, [self.writer(tensors["dbias"].view("n"))])
+        elif is_stored:
+            each_element(steps, "linear_dz", matrix, gradient)
+        for name, axes, factor in (("dx", "mk", "w"), ("dw", "km", "x")):
+            if name in tensors:
+                c = tensors[name].view("mn")
+                self._product(steps, f"linear_{name}", dz.view(axes), tensors[factor].view("kn"), c, self.adding(c))
+
+    def _product(self, steps: Steps, name: str, a: View, b: View, c: View, epilogue: Epilogue | None) -> None:
+        steps.gemm(GemmBatch(name, 1, lambda _: Gemm(a, b, c, epilogue=epilogue), tf32=self.tf32, splits_k=True))
+
+    def _y(self, known: Estimates) -> Estimates:
+        z = known["x"].times(known["w"].transposed, self.dtype, self.tf32)
+        z = z + known["bias"] if self.bias else z
+        return {"z": z, "y": self.activation.reference(z)}
+
+    def _dx_dw_dbias(self, known: Estimates) -> Estimates:
+        dz = stored = known["dy"]
+        if saved := self.activation.saved("z", "y"):
+            dz = self.activation.gradient_reference(dz, known[saved])
+            stored = dz.stored_as(self.dtype)
+        found = {"dbias": dz.sum(0)}
+        if "dx" in self.results:
+            found["dx"] = stored.times(known["w"], self.dtype, self.tf32)
+        if "dw" in self.results:
+            found["dw"] = stored.transposed.times(known["x"], self.dtype, self.tf32)
+        return self.accumulated(found, known)
+
+    def data_range(self, name: str) -> tuple[float, float]:
+        return unit_gain(self.inputs) if name == "w" else (0, 1)
+
+    def in_pytorch(self, torch: Any, tensors: Mapping[str, Any]) -> Peer:
+        leaves = {name: tensors[name].detach().requires_grad_() for name in present("x", "w", self.bias and "bias")}
+        return lambda: {"y": self.activation.in_pytorch(torch, torch.nn.functional.linear(*leaves.values()))}, leaves

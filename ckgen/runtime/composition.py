@@ -1,0 +1,54 @@
+"""The program of an operation, with an instance chosen for each of its GEMMs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ckgen.blocks.plan import KernelPlan
+from ckgen.config.instance import Instance
+from ckgen.config.options import with_options
+from ckgen.descriptors.views import GemmBatch
+from ckgen.errors import InputError, NotApplicableError
+from ckgen.generator.steps import Steps
+from ckgen.generator.tracing import plan_for
+from ckgen.operators.convolution.fused import FusedConvolution
+from ckgen.operators.operation import Operation
+from ckgen.runtime.generated import Generated
+from ckgen.runtime.ranking import first_that_applies, ranked_defaults
+from ckgen.runtime.solution import default_instances
+from ckgen.targets import Target
+
+
+@dataclass(frozen=True)
+class Composition(Generated):
+    problem: Operation
+    chosen: tuple[Instance, ...]
+
+    @property
+    def instances(self) -> tuple[Instance, ...]:
+        return self.chosen
+
+
+def compose(problem: Operation, target: Target, instance: Instance | None, options: Mapping[str, Any]) -> Composition:
+    """`instance` and `options` apply to every GEMM."""
+    if with_options(instance or Instance(), options).shapes == "runtime":
+        raise NotApplicableError(f"shapes = runtime applies only to plain convolutions, not to {problem.name}")
+
+    def plan(gemms: GemmBatch) -> KernelPlan:
+        candidates: Iterable[Instance]
+        if instance:
+            candidates = [with_options(instance, options)]
+        elif isinstance(problem, FusedConvolution):
+            candidates = default_instances(problem.convolution, target, options)
+        else:
+            candidates = ranked_defaults(gemms, target, options)
+        return first_that_applies(lambda one: plan_for(gemms, one, target), candidates)
+
+    steps = Steps(target, plan)
+    problem.add_steps(steps)
+    program = steps.program(f"{problem.direction} of {problem.name} for {target}")
+    if (instance or options) and program.kernels and not steps.instances:
+        raise InputError(f"an instance and its options describe a GEMM, and {problem.keyword} has none; leave them out")
+    return Composition(problem, program, tuple(steps.instances))

@@ -1,0 +1,74 @@
+"""The check of an operation can fail: each of these mistakes in its kernels is caught."""
+
+import numpy as np
+import pytest
+
+from ckgen.blocks import math as kernel_math
+from ckgen.checking import Checker
+from ckgen.checking.arrays import view
+from ckgen.generator import matrix_steps
+from ckgen.operators import activation, layer_norm
+from ckgen.operators.operation import Operation
+from ckgen.operators.rnn import program
+from tests.operators.operations import problem_of
+from tests.running import outcome_of, solution_for
+
+RNN = "rnn fp16 batch_sizes=3,2 inputs=8 hidden=8 bidirectional hx dhy"
+ROW_MEANS = matrix_steps.Row.means
+
+
+def means_from_zero(row, names, terms):
+    """Leaves the variance to be the mean square less the squared mean."""
+    means = ROW_MEANS(row, names, terms)
+    return [means[0] * 0] if names == ["rough_mean"] else means
+
+
+FAULTS = {
+    "a pass-through that copies nothing": (
+        "activation fp16 elements=64 function=identity direction=backward",
+        (activation, "each_element", lambda steps, name, matrix, body: steps.kernel(name, 1, 64, lambda trace: None)),
+        "unwritten elements: 64 of 64 still hold the NaN poison, first at dx",
+    ),
+    "tanh wrong by a few millionths": (
+        "activation fp32 elements=4096 function=tanh",
+        (kernel_math, "_SMALL_TANH", (-0.333281586, 0.132053476, -0.0457502218)),
+        "wrong value",
+    ),
+    "a variance that cancels": (
+        "layer_norm bf16 rows=8 columns=768",
+        (matrix_steps.Row, "means", means_from_zero),
+        "wrong value",
+    ),
+    "a forgotten epsilon": (
+        "layer_norm fp16 rows=8 columns=64 eps=0.001",
+        (layer_norm, "FloatParameter", lambda name: 0.0),
+        "wrong value",
+    ),
+    "no accumulation": (
+        "linear fp16 rows=8 inputs=8 outputs=8 accumulate=dw",
+        (Operation, "adding", lambda self, view: None),
+        "first at dw",
+    ),
+    "a late sequence that misses hx": (RNN, (program, "where", lambda condition, yes, no: yes), "reserve"),
+}
+
+
+@pytest.mark.parametrize(("line", "patch", "message"), FAULTS.values(), ids=FAULTS)
+def test_a_fault_in_the_kernels(monkeypatch, line, patch, message):
+    assert outcome_of(solution_for(problem_of(line), "sm_90")).passed
+    monkeypatch.setattr(*patch)
+    outcome = outcome_of(solution_for(problem_of(line), "sm_90"))
+    assert not outcome.passed
+    assert message in outcome.message
+
+
+@pytest.mark.parametrize("lost", [0, 1])
+def test_one_lost_row_of_many_fails_a_gradient_in_bf16(lost):
+    problem = problem_of("linear bf16 rows=8192 inputs=32 outputs=32 activation=tanh direction=backward skip=dx,dbias")
+
+    def run(buffers):
+        x, dy, y = (view(buffers[name], problem.tensors[name]).astype(np.float32)[lost:] for name in ("x", "dy", "y"))
+        dz = (dy * (1 - y * y)).astype(problem.dtype.numpy).astype(np.float32)
+        return {"dw": (dz.T @ x).astype(problem.dtype.numpy).ravel().view(np.uint8)}
+
+    assert Checker(problem).check(run).passed == (not lost)
