@@ -39,13 +39,13 @@ def measure(problem: Convolution) -> tuple[float, float]:
     checker, results = Checker(problem), {}
     left_out = 0.0
 
-    def run(buffers: dict[str, Bytes]) -> Bytes:
+    def run(buffers: dict[str, Bytes]) -> dict[str, Bytes]:
         nonlocal left_out
         key, start = id(buffers[problem.operands[0]]), time.process_time()
         if key not in results:
             results[key] = right_result(problem, buffers)
         left_out += time.process_time() - start
-        return results[key]
+        return {problem.result: results[key]}
 
     def timed_check() -> float:
         start = time.process_time() - left_out

@@ -26,7 +26,7 @@ def check(solution: Solution) -> tuple[bool, float]:
     executable = Executable(solution, None, device)
     with HostRunner(device) as runner:
 
-        def run(buffers: dict[str, Bytes]) -> Bytes:
+        def run(buffers: dict[str, Bytes]) -> dict[str, Bytes]:
             start = time.process_time()
             result = runner.run(executable, buffers)
             seconds.append(time.process_time() - start)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from ckgen.blocks.accumulators import Accumulators
 from ckgen.blocks.output import Output
+from ckgen.blocks.place import Place
 from ckgen.config.instance import ResultOptions
 from ckgen.descriptors import Descriptor, Merge, Xor
 from ckgen.dtypes import WIDEST_ACCESS, DType
@@ -19,7 +20,7 @@ from ckgen.errors import NotApplicableError
 from ckgen.ir.expr import AnyIndex, Index
 from ckgen.ir.memory import LdsRegion
 from ckgen.ir.statements import LdsLoad, LdsStore, Primitive
-from ckgen.ir.trace import call, current, emit, let, loop, registers, unrolled
+from ckgen.ir.trace import call, current, emit, let, loop, registers, unrolled, update
 from ckgen.ir.values import Value
 from ckgen.targets.matrix import MatrixInstruction
 
@@ -120,9 +121,23 @@ def _runs(
     plan: EpiloguePlan, sums: Accumulators, output: Output, i: Index, part: Index, corner: tuple[Index, Index]
 ) -> Iterator[tuple[Value, Index, Index]]:
     """A lane's runs in one patch, ready to store, with their rows and columns in it."""
-    per_patch = plan.columns // plan.instruction.n
+    per_patch, width = plan.columns // plan.instruction.n, plan.instruction.run
+    runs = list(plan.runs(current().lane))
+    ahead = {
+        name: registers(f"{name}_ahead", view.buffer.dtype, width if "n" in view.axes else 1, per_patch * len(runs))
+        for name, view in output.reads.items()
+    }
+    for j in unrolled(per_patch, "j") if ahead else ():
+        for number, (_, row, column) in enumerate(runs):
+            place = Place(corner[0] + row, corner[1] + j * plan.instruction.n + column, width)
+            for name, view in output.reads.items():
+                update(ahead[name][j * len(runs) + number], place.fetch(view))
     for j in unrolled(per_patch, "j"):
         fragment = sums.fragment(i, part * per_patch + j)
-        for element, row, column in plan.runs(current().lane):
-            column, run = j * plan.instruction.n + column, fragment.part(element, plan.instruction.run)
-            yield output.prepare(run, corner[0] + row, corner[1] + column), row, column
+        for number, (element, row, column) in enumerate(runs):
+            column, fetched = j * plan.instruction.n + column, {k: v[j * len(runs) + number] for k, v in ahead.items()}
+            yield (
+                output.prepare(fragment.part(element, width), corner[0] + row, corner[1] + column, fetched),
+                row,
+                column,
+            )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from ckgen.blocks.place import Place
 from ckgen.descriptors.views import Epilogue, Gemm, View
@@ -32,10 +34,16 @@ class Output:
     def prepared_dtype(self) -> DType:
         return FP32 if self.beta else self.view.buffer.dtype
 
-    def prepare(self, sums: Value, m: Index, n: Index) -> Value:
+    @cached_property
+    def reads(self) -> Mapping[str, View]:
+        return self.epilogue.reads(self.view) if self.epilogue else {}
+
+    def prepare(self, sums: Value, m: Index, n: Index, fetched: Mapping[str, Value]) -> Value:
+        """`fetched` is what the `reads` hold at this place."""
         value = sums * self.alpha if self.alpha else sums
         if self.epilogue:
-            value = self.epilogue(value, Place(let("m", m), let("n", n), sums.width, self.view))
+            found = {name: one.to(FP32) for name, one in fetched.items()}
+            value = self.epilogue.apply(value, Place(let("m", m), let("n", n), sums.width), found)
         return value.to(self.prepared_dtype)
 
     def store(self, prepared: Value, m: Index, n: Index, vector: int) -> None:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ckgen.descriptors import Location
-from ckgen.descriptors.tensor import Tensor
 from ckgen.descriptors.views import View
 from ckgen.dtypes import FP32
 from ckgen.ir.expr import Index
@@ -26,21 +25,12 @@ class Place:
     m: Index
     n: Index
     width: int
-    result: View | None = None
-    """In an epilogue, the GEMM's."""
-
-    def like_result(self, tensor: Tensor, strides: tuple[int, ...]) -> View:
-        """`tensor` through the result's transforms, with `strides` for the axes of the result's tensor."""
-        assert self.result
-        descriptor = self.result.descriptor
-        moved = replace(descriptor, tensor_strides=dict(zip(descriptor.tensor_lengths, strides, strict=True)))
-        return View(tensor.buffer, moved, self.result.axes)
 
     def read(self, view: View) -> Value:
         return self.fetch(view).to(FP32)
 
     def fetch(self, view: View) -> Value:
-        """In the view's own type."""
+        """In the view's own type, and of width 1 if the view lacks the axis n."""
         pieces = list(self._pieces(view))
         width = pieces[0][1]
         loaded = registers(f"{view.buffer.name}_here", view.buffer.dtype, width, len(pieces))

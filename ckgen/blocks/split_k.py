@@ -9,6 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ckgen.blocks.output import Output
+from ckgen.blocks.place import Place
 from ckgen.descriptors import Descriptor, Freeze, Slice, Unmerge
 from ckgen.descriptors.transforms import product, to_digits
 from ckgen.descriptors.views import GemmBatch, View
@@ -135,7 +136,8 @@ class Partials:
             output = Output.of(self.gemms.at(let("batch", minimum(batch, self.gemms.count - 1))))
             widest = self.gemms.any().c.widest_vector("n")
             m, n = let("m", m), let("n", vector * _VECTOR)
-            output.store(keep("result", output.prepare(total, m, n)), m, n, widest)
+            fetched = {name: Place(m, n, _VECTOR).fetch(view) for name, view in output.reads.items()}
+            output.store(keep("result", output.prepare(total, m, n, fetched)), m, n, widest)
 
 
 def _add_teams(trace: Trace, total: Slot, team: Index, teams: int) -> None:

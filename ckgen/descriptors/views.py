@@ -20,9 +20,6 @@ from ckgen.ir.values import FloatParameter, Value
 if TYPE_CHECKING:
     from ckgen.blocks.place import Place
 
-Epilogue = Callable[[Value, "Place"], Value]
-"""Changes finished fp32 sums before they are rounded. It may read and write other views at their place."""
-
 
 @dataclass(frozen=True)
 class View:
@@ -111,12 +108,27 @@ class View:
             width //= 2
         return max(1, width)
 
+    def over(self, buffer: Buffer, strides: tuple[int, ...]) -> View:
+        """The same transforms on another tensor of the same shape."""
+        moved = dict(zip(self.descriptor.tensor_lengths, strides, strict=True))
+        return View(buffer, replace(self.descriptor, tensor_strides=moved), self.axes)
+
     def padded(self, dimension: str, multiple: int) -> View:
         if dimension not in self.descriptor.lengths:
             return self
         length = self.descriptor.lengths[dimension]
         padding = Pad(dimension, 0, ceil_div(length, multiple) * multiple - length)
         return replace(self, descriptor=self.descriptor.transform(padding))
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """Changes finished fp32 sums before they are rounded."""
+
+    apply: Callable[[Value, Place, Mapping[str, Value]], Value]
+    """Takes the sums, their place, at which it may write other views, and what was read there."""
+    reads: Callable[[View], Mapping[str, View]]
+    """Given the result's view. They are read ahead of many sums, because no compiler moves a load past a store."""
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ckgen.dtypes import FP32
 from ckgen.emit.indices import IndexPrinter
 from ckgen.emit.instructions import mma_wrapper, tma_function, tma_wrapper, wgmma_function, wgmma_wrapper
 from ckgen.ir import statements as ir
@@ -24,12 +25,13 @@ from ckgen.ir.values import (
     Registers,
     Slot,
     Splat,
+    Total,
     Value,
     Where,
 )
 from ckgen.targets import Target
 
-_MATH_CALL = re.compile(r"\b(power_of_two|reciprocal|inverse_root|magnitude|if_at_most|from_lane|where)\(")
+_MATH_CALL = re.compile(r"\b(power_of_two|reciprocal|inverse_root|magnitude|if_at_most|from_lane|total_of|where)\(")
 _INDENT = "    "
 _SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*"}
 
@@ -199,6 +201,13 @@ class _KernelPrinter:
                 return self.call("wgmma_operand", address.region.name, address.offset, 16 if k_major else box_bytes)
         return self.index(one)
 
+    def term(self, value: Value) -> str:
+        return self.value(value) if isinstance(value, Arithmetic) and value.name == "multiply" else self.factor(value)
+
+    def factor(self, value: Value) -> str:
+        is_infix = isinstance(value, Arithmetic) and value.name in _SYMBOLS
+        return f"({self.value(value)})" if is_infix else self.value(value)
+
     def value(self, value: Value) -> str:
         match value:
             case Slot(registers, index):
@@ -208,17 +217,23 @@ class _KernelPrinter:
                 run: list[tuple[Value, Index]] = [(whole, first + i) for i in range(len(elements))]
                 if list(elements) == run:
                     return self.call(f"part<{len(elements)}>", whole, first)
-                return self.call("pack", *(f"{self.value(vector)}[{self.index(place)}]" for vector, place in elements))
+                if whole.dtype == FP32 and len(set(elements)) == 1:
+                    return f"splat<{len(elements)}>({self.factor(whole)}[{self.index(first)}])"
+                return self.call("pack", *(f"{self.factor(vector)}[{self.index(place)}]" for vector, place in elements))
             case Convert(source, into):
                 return self.call(f"to_{into}", source)
             case Arithmetic(name, operands) if name not in _SYMBOLS:
                 return self.call(name, *operands)
             case Where(source, condition, otherwise):
                 return self.call("where", self.index.condition(condition), source, otherwise)
+            case Total(source):
+                return self.call("total_of", source)
             case FromLane(source, mask):
                 return self.call("from_lane", source, mask)
-            case Arithmetic(name, operands):
-                return "(" + f" {_SYMBOLS[name]} ".join(map(self.value, operands)) + ")"
+            case Arithmetic("multiply", (left, right)):
+                return f"{self.term(left)} * {self.factor(right)}"
+            case Arithmetic(name, (left, right)):
+                return f"{self.value(left)} {_SYMBOLS[name]} {self.term(right)}"
             case Splat(number, copies):
                 return f"splat<{copies}>({number.name if isinstance(number, FloatParameter) else f'{number!r}f'})"
         raise NotImplementedError(f"cannot print {value}")

@@ -12,3 +12,7 @@ template <int N> CK_INLINE vec<fp32, N> if_at_most(vec<fp32, N> a, vec<fp32, N> 
 template <int N> CK_INLINE vec<fp32, N> where(bool condition, vec<fp32, N> yes, vec<fp32, N> no) {
     return each<N>([&](int i) { return condition ? yes[i] : no[i]; });
 }
+template <int N> CK_INLINE vec<fp32, 1> total_of(vec<fp32, N> v) {
+    if constexpr (N == 1) return v;
+    else return total_of(part<N / 2>(v, 0) + part<N / 2>(v, N / 2));
+}

@@ -62,8 +62,10 @@ template <int N> CK_INLINE vec<fp32, N> operator*(vec<fp32, N> a, vec<fp32, N> b
         return result;                                                                                        \
     }                                                                                                         \
     template <int N> CK_INLINE vec<fp32, N> to_fp32(vec<T, N> v) {                                            \
-        return build<fp32, N>([&](int i) { fp32 f; asm("cvt.f32." ptx " %0, %1;" : "=f"(f) : "h"(u16(v[i]))); return f; }); \
+        return build<fp32, N>([&](int i) { return widened(v[i]); });                                          \
     }
+CK_INLINE fp32 widened(fp16 v) { fp32 f; asm("cvt.f32.f16 %0, %1;" : "=f"(f) : "h"(u16(v))); return f; }
+CK_INLINE fp32 widened(bf16 v) { return __uint_as_float(u32(v) << 16); }
 CK_NARROW(fp16, "f16") CK_NARROW(bf16, "bf16")
 
 CK_INLINE u32 workgroup_id() { return blockIdx.x; }

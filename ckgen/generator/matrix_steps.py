@@ -14,7 +14,7 @@ from ckgen.generator.steps import Steps
 from ckgen.ir.expr import Index
 from ckgen.ir.functions import ceil_div, equal
 from ckgen.ir.trace import Trace, comment, current, keep, let, loop, registers, unrolled, update, when
-from ckgen.ir.values import Splat, Value
+from ckgen.ir.values import Splat, Total, Value
 
 Term = Callable[[Place], Value]
 Terms = Callable[[Place], Sequence[Value]]
@@ -89,11 +89,8 @@ class Row:
         for place in self.places():
             for total, term in zip(totals, terms(place), strict=True):
                 update(total, total + where(place.n < columns, term, 0))
-        means: list[Value] = []
-        for name, total in zip(names, totals, strict=True):
-            first, *others = (total.part(i, 1) for i in range(width))
-            means.append(keep(name, sum_across(f"{name}_sum", sum(others, first), self._team) * (1 / columns)))
-        return means
+        sums = [sum_across(f"{name}_sum", Total(total), self._team) for name, total in zip(names, totals, strict=True)]
+        return [keep(name, total * (1 / columns)) for name, total in zip(names, sums, strict=True)]
 
     def once(self) -> Iterator[Place]:
         """The row's first element, in one thread."""

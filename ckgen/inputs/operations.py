@@ -43,7 +43,7 @@ def parse_operation(keyword: str, words: Sequence[str]) -> Operation:
     types, values = typing.get_type_hints(kind), dict[str, Any]()
     for position, word in enumerate(words):
         key, equals, text = word.partition("=")
-        if not equals and not position:
+        if not equals and not position and key.lower() not in own:
             key, text = "dtype", word
         name = chosen(f"{keyword}'s setting", key.replace("-", "_"), tuple(own))
         if not text and types[name] is not bool:

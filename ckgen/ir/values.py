@@ -152,6 +152,15 @@ class FromLane(_OfFloats):
 
 
 @dataclass(frozen=True)
+class Total(_OfFloats):
+    """The sum of a vector's elements."""
+
+    @property
+    def width(self) -> int:
+        return 1
+
+
+@dataclass(frozen=True)
 class FloatParameter:
     """An fp32 argument of the program, such as alpha."""
 

@@ -57,7 +57,9 @@ class LayerNorm(Operation):
     def _forward(self, steps: Steps, tensors: Tensors) -> None:
         def normalise(row: Row) -> None:
             x = row.held("values", lambda place: place.read(tensors["x"].view("mn")))
-            [rough] = row.means(["rough_mean"], lambda place: [x(place)])
+            first = row.first.read(tensors["x"].view("mn"))  # counting from it, a constant row's mean is exact
+            [distance] = row.means(["from_first"], lambda place: [x(place) - first])
+            rough = keep("rough_mean", first + distance)
 
             # A large mean is rounded coarsely, so the deviations from it have a small mean of their own.
             def deviation_and_square(place: Place) -> list[Value]:

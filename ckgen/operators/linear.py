@@ -78,14 +78,15 @@ class Linear(Operation):
         }
 
     def _forward(self, steps: Steps, tensors: Tensors) -> None:
-        def epilogue(z: Value, place: Place) -> Value:
+        def finish(z: Value, place: Place, read: Mapping[str, Value]) -> Value:
             if self.bias:
-                z = keep("biased", z + place.read(tensors["bias"].view("n")))
+                z = keep("biased", z + read["bias"])
             if "z" in tensors:
                 place.write(tensors["z"].view("mn"), z)
             return self.activation.apply(z)
 
         x, w, y = (tensors[name] for name in "xwy")
+        epilogue = Epilogue(finish, lambda _: {"bias": tensors["bias"].view("n")} if self.bias else {})
         self._product(steps, "linear", x.view("mk"), w.view("nk"), y.view("mn"), epilogue)
 
     def _backward(self, steps: Steps, tensors: Tensors) -> None:

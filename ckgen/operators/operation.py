@@ -161,19 +161,18 @@ class Operation(ABC):
         return results
 
     def accumulated(self, found: Estimates, known: Estimates) -> Estimates:
-        """The reference's side of `plus_old`."""
+        """For a reference: `found`, plus the old values of the results that are accumulated."""
         return {name: value + known[name] if name in self.operands else value for name, value in found.items()}
 
-    def plus_old(self, place: Place, view: View, value: Value) -> Value:
-        """`value`, plus what `view` holds there if this problem accumulates into it."""
-        return value + place.read(view) if view.buffer.owner in self.operands else value
+    def adding(self, result: View) -> Epilogue | None:
+        """The epilogue of a GEMM, if its result is accumulated."""
+        is_accumulated = result.buffer.owner in self.operands
+        return Epilogue(lambda sums, _, read: sums + read["old"], lambda c: {"old": c}) if is_accumulated else None
 
-    def adding(self, view: View) -> Epilogue | None:
-        """`plus_old` as the epilogue of a GEMM whose result is `view`."""
-        return (lambda value, place: value + place.read(view)) if view.buffer.owner in self.operands else None
-
-    def writer(self, view: View) -> Callable[[Place, Value], None]:
-        return lambda place, value: place.write(view, self.plus_old(place, view, value))
+    def writer(self, result: View) -> Callable[[Place, Value], None]:
+        """Writes, or adds if the result is accumulated."""
+        is_accumulated = result.buffer.owner in self.operands
+        return lambda place, value: place.write(result, value + place.read(result) if is_accumulated else value)
 
 
 def unit_gain(terms: int) -> tuple[float, float]:

@@ -79,14 +79,14 @@ def test_an_unwritten_element_is_called_so(method, direction, beta):
 
 @methods
 def test_a_kernel_that_does_nothing_fails(method):
-    verdict = Checker(layer(Direction.BACKWARD_DATA), method=method).check(lambda buffers: buffers["x"])
+    verdict = Checker(layer(Direction.BACKWARD_DATA), method=method).check(lambda buffers: buffers)
     assert "unwritten elements: 576 of 576" in verdict.message
 
 
 def test_an_empty_batch_must_still_write_the_weight_gradient():
     checker = Checker(layer(Direction.BACKWARD_WEIGHT, n=0))
-    assert not checker.check(lambda buffers: buffers["w"]).passed
-    assert checker.check(lambda buffers: np.zeros_like(buffers["w"])).passed
+    assert not checker.check(lambda buffers: buffers).passed
+    assert checker.check(lambda buffers: {"w": np.zeros_like(buffers["w"])}).passed
 
 
 def test_a_store_into_a_gap_fails():
@@ -95,7 +95,7 @@ def test_a_store_into_a_gap_fails():
 
     def run(buffers):
         result = kernel(problem)(buffers)
-        result.view(np.uint16)[7] = 0
+        result[problem.result].view(np.uint16)[7] = 0
         return result
 
     verdict = Checker(problem).check(run)
@@ -110,7 +110,7 @@ def test_ignoring_an_operands_strides_reads_nan():
 
 
 def test_a_result_of_the_wrong_length_fails():
-    verdict = Checker(layer(Direction.FORWARD)).check(lambda buffers: buffers["y"][2:])
+    verdict = Checker(layer(Direction.FORWARD)).check(lambda buffers: {"y": buffers["y"][2:]})
     assert "returned 1,150 bytes, but y spans 1,152" in verdict.message
 
 

@@ -29,7 +29,7 @@ def test_the_right_result_passes(case):
 
 def test_all_zeros_fail(case):
     problem, checker, _ = case
-    verdict = checker.check(lambda buffers: np.zeros_like(buffers[problem.result]))
+    verdict = checker.check(lambda buffers: {problem.result: np.zeros_like(buffers[problem.result])})
     assert not verdict.passed
     assert "all zeros" in verdict.message
 

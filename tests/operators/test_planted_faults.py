@@ -18,9 +18,9 @@ ROW_MEANS = matrix_steps.Row.means
 
 
 def means_from_zero(row, names, terms):
-    """Leaves the variance to be the mean square less the squared mean."""
+    """Leaves the variance to be about the mean square less the squared mean."""
     means = ROW_MEANS(row, names, terms)
-    return [means[0] * 0] if names == ["rough_mean"] else means
+    return [means[0] * 0 - 64] if names == ["from_first"] else means
 
 
 FAULTS = {

@@ -14,7 +14,19 @@ from ckgen.devices.interpreter.lanes import WARPGROUP, WAVE, Array, Lanes, Misst
 from ckgen.devices.interpreter.matrix import wgmma_fragments, widen
 from ckgen.ir.expr import AnyIndex, Expr, Index
 from ckgen.ir.statements import Statement, Wgmma
-from ckgen.ir.values import Arithmetic, Convert, FloatParameter, FromLane, Pack, Registers, Slot, Splat, Value, Where
+from ckgen.ir.values import (
+    Arithmetic,
+    Convert,
+    FloatParameter,
+    FromLane,
+    Pack,
+    Registers,
+    Slot,
+    Splat,
+    Total,
+    Value,
+    Where,
+)
 
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": np.add,
@@ -133,6 +145,8 @@ class Threads:
             case Where(source, condition, otherwise):
                 holds = lanes.pick(self.index(condition))[:, None] != 0
                 return np.where(holds, self.value(source, lanes), self.value(otherwise, lanes))
+            case Total(source):
+                return np.asarray(self.value(source, lanes).sum(axis=1, keepdims=True))
             case FromLane(source, mask):
                 lanes.require_whole(WAVE, "wave")
                 return self.value(source, lanes).take(np.arange(lanes.count) ^ mask, axis=0)

@@ -10,6 +10,7 @@ from ckgen.blocks.place import Place
 from ckgen.checking.bounds import FP32_ROUNDOFF, accumulation_factor
 from ckgen.checking.data import TF32_PRECISION
 from ckgen.checking.estimates import Estimate
+from ckgen.descriptors.views import Epilogue, View
 from ckgen.dtypes import TensorType
 from ckgen.errors import InputError
 from ckgen.generator.steps import Steps
@@ -88,16 +89,17 @@ class FusedConvolution(Operation):
     def _convolve(self, steps: Steps, tensors: Tensors) -> None:
         convolution = self.convolution
 
-        def epilogue(value: Value, place: Place) -> Value:
+        def reads(result: View) -> dict[str, View]:
+            views = {"saved": result.over(saved.buffer, saved.type.strides)} if (saved := tensors.get("saved")) else {}
             if bias := tensors.get("bias"):
-                value = value + place.read(
-                    place.like_result(bias, (0, *bias.type.strides, *[0] * len(convolution.image)))
-                )
-            if saved := tensors.get("saved"):
-                return self.gradient_of.gradient(value, place.read(place.like_result(saved, saved.type.strides)))
-            return self.activation.apply(value)
+                views["bias"] = result.over(bias.buffer, (0, *bias.type.strides, *[0] * len(convolution.image)))
+            return views
 
-        steps.gemm(convolution_gemms(convolution, static_geometry(convolution), epilogue=epilogue))
+        def finish(sums: Value, place: Place, read: Mapping[str, Value]) -> Value:
+            value = sums + read["bias"] if self.bias else sums
+            return self.gradient_of.gradient(value, read["saved"]) if "saved" in read else self.activation.apply(value)
+
+        steps.gemm(convolution_gemms(convolution, static_geometry(convolution), epilogue=Epilogue(finish, reads)))
 
     def _reference(self, known: Estimates) -> Estimates:
         convolution, shape = self.convolution, self.shapes["saved"]

@@ -6,7 +6,7 @@ state that it started from, so backward weight is a plain GEMM, however the sequ
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -20,7 +20,7 @@ from ckgen.generator.steps import Steps, launch_argument
 from ckgen.ir.expr import Expr, Index
 from ckgen.ir.functions import equal, select
 from ckgen.ir.trace import keep, named
-from ckgen.ir.values import Splat, Value
+from ckgen.ir.values import Value
 from ckgen.operators.operation import Tensors
 
 if TYPE_CHECKING:
@@ -113,23 +113,20 @@ def forward(rnn: Recurrent, steps: Steps, tensors: Tensors) -> None:
 
 
 def _feed(layer: _Layer, fed: Tensor) -> None:
-    def with_biases(value: Value, place: Place) -> Value:
-        names = ("bias_ih", "bias_hh") * layer.rnn.bias
-        return sum((place.read(layer.weight(name).view("n")) for name in names), value)
+    rnn, result = layer.rnn, fed.view("mn")
+    biases = {name: layer.weight(name).view("n") for name in ("bias_ih", "bias_hh") * rnn.bias}
 
     def copy(place: Place) -> None:
-        for direction in range(layer.rnn.buffers.directions):
-            there = Place(place.m, place.n + direction * layer.rnn.hidden, place.width)
-            there.write(fed.view("mn"), with_biases(place.read(layer.input.view("mn")), there))
+        value = place.read(layer.input.view("mn"))
+        for direction in range(rnn.buffers.directions):
+            there = Place(place.m, place.n + direction * rnn.hidden, place.width)
+            there.write(result, sum(map(there.read, biases.values()), value))
 
     if layer.skips_input:
-        each_element(
-            layer.steps, "rnn_skip", Matrix(layer.rnn.sequences.total, layer.rnn.hidden, layer.rnn.dtype), copy
-        )
+        each_element(layer.steps, "rnn_skip", Matrix(rnn.sequences.total, rnn.hidden, rnn.dtype), copy)
     else:
-        layer.product(
-            "rnn_feed", layer.input.view("mk"), layer.weight("weight_ih").view("nk"), fed.view("mn"), with_biases
-        )
+        epilogue = Epilogue(lambda sums, _, read: sum(read.values(), sums), lambda _: biases)
+        layer.product("rnn_feed", layer.input.view("mk"), layer.weight("weight_ih").view("nk"), result, epilogue)
 
 
 def _recur(layer: _Layer, fed: Tensor) -> None:
@@ -137,18 +134,22 @@ def _recur(layer: _Layer, fed: Tensor) -> None:
     rnn, before = layer.rnn, layer.kept("before")
 
     def gemm(step: _Step) -> Gemm:
-        def epilogue(sums: Value, place: Place) -> Value:
-            state = keep("state", rnn.activation.apply(sums + place.read(layer.rows(fed, step, shift=step.offset))))
-            first = Splat(0.0, place.width)
-            start = place.read(layer.state("hx", step, low=step.both, high=step.next_batch)) if rnn.hx else first
-            handed_on = where(place.m < step.both, state, start)
+        reads = {"fed": layer.rows(fed, step, shift=step.offset)}
+        reads |= {"hx": layer.state("hx", step, low=step.both, high=step.next_batch)} if rnn.hx else {}
+
+        def finish(sums: Value, place: Place, read: Mapping[str, Value]) -> Value:
+            state = keep("state", rnn.activation.apply(sums + read["fed"]))
+            handed_on = where(place.m < step.both, state, read.get("hx", 0))
             place.write(layer.rows(before, step, shift=step.next_offset, high=step.next_batch), handed_on)
             if rnn.hy:
                 place.write(layer.state("hy", step, low=step.both, high=step.batch), state)
             return state
 
         weight = layer.by_direction(layer.weight("weight_hh"), 0).view(".nk", step.direction)
-        output = layer.rows(layer.output, step, shift=step.offset, high=step.batch)
+        output, epilogue = (
+            layer.rows(layer.output, step, shift=step.offset, high=step.batch),
+            Epilogue(finish, lambda _: reads),
+        )
         return Gemm(layer.rows(before, step, "k", shift=step.offset), weight, output, epilogue=epilogue)
 
     layer.each_step("rnn_step", range(-1, rnn.sequences.steps), gemm)
@@ -167,13 +168,18 @@ def _recur_backward(layer: _Layer, d_output: Tensor) -> None:
     rnn, delta = layer.rnn, layer.kept("delta")
 
     def gemm(step: _Step) -> Gemm:
-        def epilogue(sums: Value, place: Place) -> Value:
+        reads = {
+            name: layer.rows(one, step, shift=step.offset) for name, one in (("dy", d_output), ("y", layer.output))
+        }
+        reads |= {"dhy": layer.state("dhy", step, low=step.both, high=step.batch)} if rnn.dhy else {}
+
+        def finish(sums: Value, place: Place, read: Mapping[str, Value]) -> Value:
             if rnn.dhx:
                 place.write(layer.state("dhx", step, low=step.both, high=step.next_batch), sums)
-            last = place.read(layer.state("dhy", step, low=step.both, high=step.batch)) if rnn.dhy else 0
-            dy, y = (place.read(layer.rows(one, step, shift=step.offset)) for one in (d_output, layer.output))
-            return rnn.activation.gradient(where(place.m < step.both, sums, last) + dy, y)
+            carried = where(place.m < step.both, sums, read.get("dhy", 0))
+            return rnn.activation.gradient(carried + read["dy"], read["y"])
 
+        epilogue = Epilogue(finish, lambda _: reads)
         weight = layer.by_direction(layer.weight("weight_hh"), 0).view(".kn", step.direction)
         result = layer.rows(delta, step, shift=step.offset, high=step.batch)
         return Gemm(layer.rows(delta, step, "k", shift=step.next_offset), weight, result, epilogue=epilogue)
