@@ -1,16 +1,10 @@
 """The README's and the pipeline tutorial's examples do what the text says."""
 
-import re
 import shlex
 from pathlib import Path
 
 from tests.cli.invoking import invoke
-
-ROOT = Path(__file__).parents[2]
-
-
-def blocks(page, language):
-    return re.findall(f"(?s)```{language}\n(.*?)```", (ROOT / page).read_text())
+from tests.docs.pages import blocks
 
 
 def test_the_pipeline_tutorial(capsys, tmp_path, monkeypatch):

@@ -1,0 +1,8 @@
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def blocks(page, language):
+    return re.findall(f"(?s)```{language}\n(.*?)```", (ROOT / page).read_text())
