@@ -12,7 +12,7 @@ from collections import Counter
 
 from ckgen.errors import InputError
 from ckgen.inputs import read_problems
-from ckgen.runtime.solution import choose, choose_plan
+from ckgen.runtime.solution import choose, choose_instance
 from ckgen.targets import TARGETS
 
 
@@ -28,7 +28,7 @@ def main() -> int:
     for number, case in enumerate(read.cases):
         for name, target in TARGETS.items():
             try:
-                instance = choose_plan(case.problem, target).instance
+                instance = choose_instance(case.problem, target)
                 chosen[name][instance.name] += 1
                 traced = arguments.trace_every and number % arguments.trace_every == 0
                 if traced and choose(case.problem, target).instance != instance:

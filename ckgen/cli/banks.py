@@ -26,7 +26,7 @@ from ckgen.errors import InputError
 from ckgen.inputs import Case
 from ckgen.runtime.bank_trace import Totals, predicted_totals, traced_totals
 from ckgen.runtime.request import Request
-from ckgen.runtime.solution import Solution, solve
+from ckgen.runtime.solution import GemmSolution, solve_as_gemm
 
 _ACCESS_NAMES = [f"{operand} {verb}" for operand in ("a", "b", "epilogue") for verb in ("write", "read")]
 _LEGEND = (
@@ -38,7 +38,7 @@ _DOUBT = "?: the compiler may join some of these accesses into wider ones; --tra
 
 @dataclass(frozen=True)
 class _Result:
-    solution: Solution
+    solution: GemmSolution
     accesses: list[LdsAccess]
     totals: dict[str, Totals] | None
 
@@ -122,10 +122,10 @@ def _requests(work: Work, compare: list[str]) -> list[Request]:
 def _results(case: Case, requests: list[Request], trace: bool) -> Iterator[_Result]:
     for request in requests:
         try:
-            solution, totals = request.solve(convolution_of(case, "banks")), None
+            solution, totals = request.solve_as_gemm(convolution_of(case, "banks")), None
             if trace:
                 one_image = solution.problem.with_batch_at_most(1)
-                small = solve(one_image, request.target, replace(solution.instance, split_k=1))
+                small = solve_as_gemm(one_image, request.target, replace(solution.instance, split_k=1))
                 totals = {"predicted": predicted_totals(small), "traced": traced_totals(small, request.compiler)}
         except InputError as error:
             complain(about(case, error) + (f" (in {request.instance_source})" if len(requests) > 1 else ""))
@@ -162,7 +162,7 @@ def _heading(result: _Result) -> Iterator[str]:
         yield "Copies straight to LDS, and wgmma's reads, are no LDS instructions and are not modelled."
 
 
-def _operands(solution: Solution) -> dict[str, dict[str, str]]:
+def _operands(solution: GemmSolution) -> dict[str, dict[str, str]]:
     """The options of each operand as they were completed."""
     staging, operands = solution.plan.staging, {}
     if not isinstance(staging, TmaStaging):
@@ -209,7 +209,7 @@ def _selected(result: _Result, names: list[str]) -> list[LdsAccess]:
     return [one for one in result.accesses if one.name.lower() in names]
 
 
-def _descriptors(solution: Solution) -> dict[str, Descriptor]:
+def _descriptors(solution: GemmSolution) -> dict[str, Descriptor]:
     gemm, staging = solution.plan.gemms.any(), solution.plan.staging
     descriptors = {f"A in {gemm.a.buffer.name}": gemm.a.descriptor, f"B in {gemm.b.buffer.name}": gemm.b.descriptor}
     if not isinstance(staging, TmaStaging):

@@ -23,7 +23,7 @@ from ckgen.generator.pipeline_files import load_pipeline
 from ckgen.operators.convolution.problem import Convolution
 from ckgen.runtime.parallel import workers
 from ckgen.runtime.request import Request
-from ckgen.runtime.solution import choose
+from ckgen.runtime.solution import choose_gemm
 from ckgen.sweep.plot import require_plot, write_plot
 from ckgen.sweep.results import Sweep
 from ckgen.sweep.run import Effort, run_sweep
@@ -119,7 +119,7 @@ def _start(problem: Convolution, request: Request, space: Space) -> Instance:
     first = {key: values[0] for key, values in space.of("").items() if key == "pipeline"}
     wanted = first or ({"pipeline": Instance().pipeline} if space.of("a") or space.of("b") else {})
     try:
-        return choose(problem, request.target, wanted | options).instance
+        return choose_gemm(problem, request.target, wanted | options).instance
     except InputError:  # The space may still mend it.
         return with_options(Instance(), options)
 

@@ -63,6 +63,8 @@ class Instance:
     """For backward data: strides along depth, height and width whose pixels make one row of the GEMM."""
     pack_b: bool | None = None
     """Whether a kernel first copies B into the workspace as a plain matrix."""
+    direct: tuple[int, int] | None = None
+    """For a depthwise layer, in place of a GEMM: the pixels and the channels of a thread."""
     shapes: Literal["static", "runtime"] = "static"
     a: OperandOptions = OperandOptions()
     b: OperandOptions = OperandOptions()

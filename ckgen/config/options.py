@@ -47,7 +47,7 @@ def options_of(instance: Instance) -> dict[str, Any]:
             and (getattr(value, field.name) != field.default or field.name in always)
         }
 
-    options = changed(instance, "", always=("pipeline", "tile", "waves"))
+    options = changed(instance, "", always=() if instance.direct else ("pipeline", "tile", "waves"))
     for prefix, operand in (("a.", instance.a), ("b.", instance.b)):
         options |= (changed(operand.layout, prefix, always=("k1",)) if operand.layout else {}) | changed(
             operand, prefix

@@ -7,7 +7,7 @@ from ckgen.dtypes import WIDEST_ACCESS, DType
 from ckgen.errors import InputError
 from ckgen.export.library import Member
 from ckgen.operators.convolution.problem import Convolution, Direction, Window
-from ckgen.runtime.solution import solve
+from ckgen.runtime.solution import solve_as_gemm
 from ckgen.targets import Target
 
 
@@ -30,5 +30,5 @@ def convolution_member(instance: Instance, target: Target, direction: Direction,
         taps=ones,
         window=Window(ones, ones, zeros, zeros),
     )
-    solution = solve(problem, target, instance)
+    solution = solve_as_gemm(problem, target, instance)
     return Member(f"conv{rank}d", direction.value, dtype, instance, solution.deterministic, solution.program)

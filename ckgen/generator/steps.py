@@ -34,7 +34,8 @@ def launch_argument(name: str, most: int) -> Var:
 class Steps:
     """Steps run in the order of the calls. Those that come to the same code, as layers do, share their kernels."""
 
-    def __init__(self, target: Target, plan: Callable[[GemmBatch], KernelPlan]) -> None:
+    def __init__(self, target: Target, plan: Callable[[GemmBatch], KernelPlan] | None = None) -> None:
+        """`plan` chooses for each GEMM, if there are any."""
         self.target, self._plan = target, plan
         self.instances: list[Instance] = []
         self._notes: list[str] = []
@@ -53,6 +54,7 @@ class Steps:
         result = gemms.any().c
         if 0 in (gemms.count, result.length("m"), result.length("n")):
             return
+        assert self._plan
         plan = self._plan(gemms)
         program = trace_program(plan, follows=True)
         self.instances.append(plan.instance)
@@ -66,7 +68,9 @@ class Steps:
         ]
         self._add(kernels, launches)
 
-    def kernel(self, name: str, workgroups: int, threads: int, write: Callable[[Trace], None]) -> None:
+    def kernel(
+        self, name: str, workgroups: int, threads: int, write: Callable[[Trace], None], occupancy: int | None = None
+    ) -> None:
         most = (2**32 - 1) // threads if self.target.is_amd else INT32_MAX
         if workgroups > most:
             raise InputError(f"{name} needs {workgroups:,} workgroups, above the limit of {most:,}; split the problem")
@@ -78,12 +82,12 @@ class Steps:
             follow_previous_kernel()
             write(trace)
 
-        self._add([trace.record(name, write_in_turn)], ({},))
+        self._add([trace.record(name, write_in_turn, occupancy)], ({},))
 
-    def program(self, title: str) -> Program:
+    def program(self, *title: str) -> Program:
         kernels, launches = tuple(self._kernels.values()), tuple(self._launches)
         return Program(
-            (title, *dict.fromkeys(self._notes)), self.target, kernels, self._workspace_bytes, schedule=launches
+            (*title, *dict.fromkeys(self._notes)), self.target, kernels, self._workspace_bytes, schedule=launches
         )
 
     def _add(self, kernels: Sequence[Kernel], launches: Sequence[Arguments]) -> None:

@@ -10,7 +10,7 @@ from ckgen.blocks.workgroup import Pipeline, Workgroup
 from ckgen.config.instance import Instance
 from ckgen.config.options import as_text, checked_name, options_of
 from ckgen.descriptors.views import GemmBatch
-from ckgen.errors import InputError
+from ckgen.errors import InputError, NotApplicableError
 from ckgen.generator.pipeline_files import blamed_on, is_shipped, load_pipeline
 from ckgen.generator.planning import plan_kernel
 from ckgen.ir.expr import INT32_MAX, Expr, Scope, Var
@@ -22,6 +22,8 @@ from ckgen.targets import Target
 
 
 def plan_for(gemms: GemmBatch, instance: Instance, target: Target) -> KernelPlan:
+    if instance.direct:
+        raise NotApplicableError(f"direct = {as_text(instance.direct)} has no GEMM and no LDS, which this needs")
     return plan_kernel(gemms, instance, target, load_pipeline(instance.pipeline).copies)
 
 
@@ -85,9 +87,13 @@ def check_barriers(plan: KernelPlan, pipeline: Pipeline) -> None:
         raise InputError(hazard)
 
 
+def heading(instance: Instance, target: Target) -> str:
+    options = " ".join(f"{key}={as_text(value)}" for key, value in options_of(instance).items())
+    return f"Instance {instance.name} for {target}: {options}"
+
+
 def _title(plan: KernelPlan) -> tuple[str, ...]:
-    options = " ".join(f"{key}={as_text(value)}" for key, value in options_of(plan.instance).items())
-    lines = [f"Instance {plan.instance.name} for {plan.target}: {options}", *plan.gemms.notes]
+    lines = [heading(plan.instance, plan.target), *plan.gemms.notes]
     if isinstance(plan.staging, TmaStaging):
         return (*lines, f"TMA fills {plan.staging.stages} stages, in rows of 128 swizzled bytes.")
     for name, copy in (("A", plan.staging.a), ("B", plan.staging.b)):

@@ -14,7 +14,7 @@ from ckgen.runtime.check import check
 from ckgen.runtime.executable import Executable, compile_solution
 from ckgen.runtime.host_run import HostRunner
 from ckgen.runtime.placement import concrete_gemms, concrete_tile_map
-from ckgen.runtime.solution import Solution
+from ckgen.runtime.solution import GemmSolution
 
 _PAIR = re.compile(r"(ds_(?:read|write))2(?:st64)?")
 
@@ -29,7 +29,7 @@ Totals = dict[str, Total]
 """By instruction. One that has two addresses, such as ds_read2_b64, counts as two of the kind that has one."""
 
 
-def predicted_totals(solution: Solution) -> Totals:
+def predicted_totals(solution: GemmSolution) -> Totals:
     """For a pipeline that moves and multiplies each K step once."""
     counts, gemms = concrete_tile_map(solution).counts, concrete_gemms(solution)
     splits, batches, along_m, along_n = (solution.value(counts[axis]) for axis in ("split", "batch", "m", "n"))
@@ -44,7 +44,7 @@ def predicted_totals(solution: Solution) -> Totals:
     )
 
 
-def traced_totals(solution: Solution, compiler: str | None = None) -> Totals:
+def traced_totals(solution: GemmSolution, compiler: str | None = None) -> Totals:
     """Runs the solution's machine code in the emulator. Raises `KernelFault` if its result is wrong."""
     if not solution.plan.target.is_amd:
         raise InputError(f"the emulator traces only AMD machine code, not {solution.plan.target}'s")

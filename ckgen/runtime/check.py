@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from ckgen.checking import Checker, Method, Verdict
 from ckgen.checking.memory import bytes_needed
 from ckgen.errors import KernelFault
+from ckgen.runtime.direct_sampling import workgroup_at
 from ckgen.runtime.effort import modelled_seconds, runs_on_model
 from ckgen.runtime.executable import Executable
 from ckgen.runtime.generated import Generated
 from ckgen.runtime.host_run import Bytes, HostRunner
 from ckgen.runtime.placement import Placement
 from ckgen.runtime.sampled_check import check_tiles
-from ckgen.runtime.solution import Solution
+from ckgen.runtime.solution import DirectSolution, GemmSolution, Solution
 
 FULL_SECONDS = 2.0
 FULL_BYTES = 1 << 29
@@ -58,7 +59,10 @@ def _outcome(executable: Executable, method: Method, judge: Callable[[], Verdict
     except KernelFault as fault:
         return Outcome(False, str(fault), method)
     message = verdict.message
-    if verdict.coordinate is not None and isinstance(executable.solution, Solution):
+    if verdict.coordinate is not None and isinstance(executable.solution, DirectSolution):
+        message += f"; computed by workgroup {workgroup_at(executable.solution.direct, verdict.coordinate)}"
+        message += " and others, which split the pixels" * (executable.solution.splits > 1)
+    elif verdict.coordinate is not None and isinstance(executable.solution, GemmSolution):
         try:
             first, *others = Placement(executable.solution).workgroups_at(verdict.coordinate)
         except KernelFault as fault:

@@ -17,7 +17,7 @@ from ckgen.operators.convolution.fused import FusedConvolution
 from ckgen.operators.operation import Operation
 from ckgen.runtime.generated import Generated
 from ckgen.runtime.ranking import first_that_applies, ranked_defaults
-from ckgen.runtime.solution import default_instances
+from ckgen.runtime.solution import gemm_instances
 from ckgen.targets import Target
 
 
@@ -41,7 +41,7 @@ def compose(problem: Operation, target: Target, instance: Instance | None, optio
         if instance:
             candidates = [with_options(instance, options)]
         elif isinstance(problem, FusedConvolution):
-            candidates = default_instances(problem.convolution, target, options)
+            candidates = gemm_instances(problem.convolution, target, options)
         else:
             candidates = ranked_defaults(gemms, target, options)
         return first_that_applies(lambda one: plan_for(gemms, one, target), candidates)

@@ -15,7 +15,7 @@ from ckgen.ir.program import Kernel
 from ckgen.ir.statements import For, GlobalLoad, GlobalStore, If, Mma, SetRegister, Statement, Wgmma
 from ckgen.runtime.generated import Generated
 from ckgen.runtime.placement import concrete_gemms
-from ckgen.runtime.solution import Solution
+from ckgen.runtime.solution import GemmSolution
 
 LONGEST_RUN = 600
 """Modelled seconds above which a run without a GPU is refused."""
@@ -42,20 +42,20 @@ def device_for(solution: Generated) -> Device:
     return device
 
 
-def steps_of_a_tile(solution: Solution) -> int:
+def steps_of_a_tile(solution: GemmSolution) -> int:
     """At most."""
     length = bounds(concrete_gemms(solution).any().a.length("k"))[1]
-    return int(ceil_div(length, solution.instance.tile[2] * solution.value(solution.plan.tile_map.counts["split"])))
+    return int(ceil_div(length, solution.instance.tile[2] * solution.splits))
 
 
-def tiles_of_a_workgroup(solution: Solution) -> int:
+def tiles_of_a_workgroup(solution: GemmSolution) -> int:
     plan = solution.plan
     return int(ceil_div(solution.value(plan.tile_map.tiles), max(1, solution.value(plan.workgroups))))
 
 
 def modelled_seconds(solution: Generated, workgroups: int | None = None) -> float:
     """Of one run of so many workgroups, or of all."""
-    if not isinstance(solution, Solution):
+    if not isinstance(solution, GemmSolution):
         program = solution.program
         each = {one.name: _kernel_seconds(one, program.target.wave_size, workgroups) for one in program.kernels}
         return sum(each[launch.kernel.name] for launch in program.launches)

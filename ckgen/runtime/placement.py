@@ -18,7 +18,7 @@ from ckgen.errors import InputError, KernelFault
 from ckgen.ir.expr import AnyIndex, Expr, variables_of
 from ckgen.ir.functions import ceil_div, evaluate
 from ckgen.operators.convolution.point_reference import term_shape
-from ckgen.runtime.solution import Solution, gemms_of
+from ckgen.runtime.solution import GemmSolution, gemms_of
 
 
 class Tile(NamedTuple):
@@ -28,19 +28,19 @@ class Tile(NamedTuple):
     split: int = 0
 
 
-def concrete_gemms(solution: Solution) -> GemmBatch:
+def concrete_gemms(solution: GemmSolution) -> GemmBatch:
     """The solution's GEMMs with this problem's lengths, even if its kernels take them at run time."""
     return gemms_of(solution.problem) if solution.program.shapes else solution.plan.gemms
 
 
-def concrete_tile_map(solution: Solution) -> TileMap:
+def concrete_tile_map(solution: GemmSolution) -> TileMap:
     tile_map = solution.plan.tile_map
     counts = {axis: solution.value(count) for axis, count in tile_map.counts.items()}
     return TileMap(counts, tile_map.order, tile_map.group)
 
 
 class Placement:
-    def __init__(self, solution: Solution) -> None:
+    def __init__(self, solution: GemmSolution) -> None:
         self.solution, self.gemms, self.tile_map = solution, concrete_gemms(solution), concrete_tile_map(solution)
         self.counts = {axis: solution.value(count) for axis, count in self.tile_map.counts.items()}
         self.tiles, self.workgroups = math.prod(self.counts.values()), solution.value(solution.plan.workgroups)

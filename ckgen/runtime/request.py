@@ -18,7 +18,7 @@ from ckgen.operators.problem import Problem
 from ckgen.runtime.composition import compose
 from ckgen.runtime.generated import Generated
 from ckgen.runtime.records import recorded_solution
-from ckgen.runtime.solution import Solution, choose, solve
+from ckgen.runtime.solution import GemmSolution, Solution, choose, choose_gemm, solve, solve_as_gemm
 from ckgen.targets import Target, target_named
 
 
@@ -61,6 +61,12 @@ class Request:
                 return recorded
             return choose(problem, self.target, dict(self.options))
         return solve(problem, self.target, with_options(self.instance, dict(self.options)))
+
+    def solve_as_gemm(self, problem: Convolution) -> GemmSolution:
+        if self.instance:
+            return solve_as_gemm(problem, self.target, with_options(self.instance, dict(self.options)))
+        solution = self.solve(problem)
+        return solution if isinstance(solution, GemmSolution) else choose_gemm(problem, self.target, dict(self.options))
 
     def flags(self) -> list[str]:
         """The command-line words that ask for the same."""

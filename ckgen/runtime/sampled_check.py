@@ -17,11 +17,12 @@ from ckgen.errors import InputError
 from ckgen.ir.memory import WORKSPACE
 from ckgen.operators.convolution.point_reference import sums_at
 from ckgen.operators.convolution.problem import Convolution
+from ckgen.runtime.direct_sampling import direct_sample
 from ckgen.runtime.effort import require_time
 from ckgen.runtime.executable import Executable
 from ckgen.runtime.placement import Placement
 from ckgen.runtime.sampling import Sample, choose_sample
-from ckgen.runtime.solution import Solution
+from ckgen.runtime.solution import DirectSolution, GemmSolution, Solution
 
 
 def check_tiles(executable: Executable, seed: int = 0) -> Verdict:
@@ -35,14 +36,17 @@ def check_tiles(executable: Executable, seed: int = 0) -> Verdict:
     if not size:
         return Verdict(True, "the result is empty, so there is no tile to sample", None, Method.TILES)
     require_time(solution, "leave split_k and persistent unset, or use a smaller batch (--batch)", workgroups=1)
-    placement = Placement(solution)
-    sample = choose_sample(placement, seed)
+    if isinstance(solution, DirectSolution):
+        sample = direct_sample(solution, seed)
+    else:
+        assert isinstance(solution, GemmSolution)
+        sample = choose_sample(Placement(solution), seed)
     terms = min(problem.terms, max(sum(map(len, patch.terms)) for patch in sample.results + sample.partials))
     for kind in Kind:
         if fault := _run_trial(problem, executable, executable.device, sample, LazyTrial(problem, kind, terms, seed)):
             return Verdict(False, f"{fault.cause} ({kind})", fault.coordinate, Method.TILES)
     elements = sum(len(patch.offsets) for patch in sample.results if patch.terms)
-    message = f"sampled {sample.tiles:,} of {placement.tiles:,} tiles at full size: "
+    message = f"sampled {sample.tiles:,} of {sample.all_tiles:,} tiles at full size: "
     if sample.partials:
         message += f"{sum(len(patch.offsets) for patch in sample.partials):,} partial sums and, over those splits, "
     return Verdict(

@@ -18,7 +18,7 @@ from ckgen.errors import InputError, KernelFault
 from ckgen.operators.convolution.probes import probed_terms, probes
 from ckgen.runtime.effort import modelled_seconds, steps_of_a_tile, tiles_of_a_workgroup
 from ckgen.runtime.placement import Placement, Tile
-from ckgen.runtime.solution import Solution, solve
+from ckgen.runtime.solution import GemmSolution, Solution, solve_as_gemm
 
 SAMPLE_SECONDS = 0.4
 """Random tiles are added while one run stays within so many modelled seconds."""
@@ -40,6 +40,7 @@ class Sample:
     workgroups: tuple[list[int], ...]
     """For each kernel."""
     tiles: int
+    all_tiles: int
     results: list[Patch]
     partials: list[Patch]
     padding: Array
@@ -49,23 +50,22 @@ class Sample:
 def with_short_workgroups(solution: Solution, fixed: set[str]) -> Solution:
     """`solution`, unless even one workgroup takes too long. Then the same with more, but for the `fixed` options."""
     instance = solution.instance
-    if modelled_seconds(solution, 1) <= LONGEST_WORKGROUP:
+    if not isinstance(solution, GemmSolution) or modelled_seconds(solution, 1) <= LONGEST_WORKGROUP:
         return solution
     if tiles_of_a_workgroup(solution) > 1 and "persistent" not in fixed:
-        shorter = solve(solution.problem, solution.program.target, replace(instance, persistent=None))
+        shorter = solve_as_gemm(solution.problem, solution.program.target, replace(instance, persistent=None))
         return with_short_workgroups(shorter, fixed)
     # A sample cannot follow splits through a packed weight.
     if "split_k" in fixed or (solution.plan.packing and solution.problem.result != "w"):
         return solution
-    steps = steps_of_a_tile(solution) * solution.value(solution.plan.tile_map.counts["split"])
+    steps = steps_of_a_tile(solution) * solution.splits
     splits = min(MOST_SPLITS, -(-steps // _SHORT_STEPS))
-    return solve(solution.problem, solution.program.target, replace(instance, split_k=splits))
+    return solve_as_gemm(solution.problem, solution.program.target, replace(instance, split_k=splits))
 
 
 def length_options(solution: Solution) -> dict[str, int]:
     """What `SHORTENING_OPTIONS` come to."""
-    splits = solution.value(solution.plan.tile_map.counts["split"])
-    return {"persistent": bool(solution.instance.persistent), "split_k": splits}
+    return {"persistent": bool(solution.instance.persistent), "split_k": solution.splits}
 
 
 def choose_sample(placement: Placement, seed: int) -> Sample:
@@ -107,7 +107,7 @@ def choose_sample(placement: Placement, seed: int) -> Sample:
             _result_patch(placement, placement.coordinates(tile.batch, *placement.positions_in(tile))[0], [tile])
             for tile in tiles
         ]
-        sample = Sample((chosen,), len(tiles), results, [], np.empty(0, np.int64))
+        sample = Sample((chosen,), len(tiles), placement.tiles, results, [], np.empty(0, np.int64))
     if packing := placement.solution.plan.packing:
         sample = _after_packing(sample, placement, packing, tiles)
     wanted = np.ravel_multi_index(tuple(np.transpose(points)), shape)
@@ -174,7 +174,7 @@ def _split_sample(
     results = list(_reduced_patches(placement, np.unravel_index(places[places < np.prod(shape)], shape), ran))
     launches = (workgroups, sorted(reducers))
     clearing: tuple[list[int], ...] = ([],) * partials.atomic  # the sample's workspace starts as zeros
-    return Sample(clearing + launches, len(tiles), results, patches, np.concatenate(padding))
+    return Sample(clearing + launches, len(tiles), placement.tiles, results, patches, np.concatenate(padding))
 
 
 def _reduced_patches(placement: Placement, places: tuple[Array, ...], ran: dict[Tile, list[Tile]]) -> Iterator[Patch]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,12 +14,14 @@ from ckgen.blocks.plan import KernelPlan
 from ckgen.blocks.tma_plan import BOX_WIDTH
 from ckgen.config.instance import Instance
 from ckgen.config.instance_files import tuned_choices
-from ckgen.config.options import option_named, with_options
+from ckgen.config.options import checked_name, option_named, with_options
 from ckgen.descriptors.views import GemmBatch
 from ckgen.errors import NotApplicableError
-from ckgen.generator.tracing import plan_for, trace_program
+from ckgen.generator.steps import Steps
+from ckgen.generator.tracing import heading, plan_for, trace_program
 from ckgen.ir.expr import Expr
 from ckgen.operators.convolution.blocking import promising_blockings
+from ckgen.operators.convolution.depthwise import Depthwise, is_depthwise
 from ckgen.operators.convolution.gemms import convolution_gemms
 from ckgen.operators.convolution.geometry import runtime_geometry, shape_values, static_geometry
 from ckgen.operators.convolution.problem import Convolution, Direction
@@ -26,15 +29,13 @@ from ckgen.runtime.generated import Generated
 from ckgen.runtime.ranking import first_that_applies, ranked_defaults, suits
 from ckgen.targets import Target
 
+_STRIPS_TRIED = 8
+
 
 @dataclass(frozen=True)
 class Solution(Generated):
     problem: Convolution
-    plan: KernelPlan = field(repr=False)
-
-    @property
-    def instance(self) -> Instance:
-        return self.plan.instance
+    instance: Instance
 
     @property
     def instances(self) -> tuple[Instance, ...]:
@@ -44,6 +45,28 @@ class Solution(Generated):
     def deterministic(self) -> bool:
         """Whether the same inputs always give the same bits."""
         return self.instance.reduction == "ordered"
+
+    @property
+    @abstractmethod
+    def splits(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class DirectSolution(Solution):
+    direct: Depthwise
+
+    @property
+    def splits(self) -> int:
+        return self.direct.splits
+
+
+@dataclass(frozen=True)
+class GemmSolution(Solution):
+    plan: KernelPlan = field(repr=False)
+
+    @property
+    def splits(self) -> int:
+        return self.value(self.plan.tile_map.counts["split"])
 
     @cached_property
     def shapes(self) -> Mapping[Expr, int]:
@@ -63,8 +86,17 @@ def _gemms_of(problem: Convolution, shapes: str) -> GemmBatch:
 
 def solve(problem: Convolution, target: Target, instance: Instance) -> Solution:
     """Raises `InputError` if the instance is impossible, and `NotApplicableError` if it cannot serve this problem."""
+    if not instance.direct:
+        return solve_as_gemm(problem, target, instance)
+    direct, steps = Depthwise.planned(problem, instance, target), Steps(target)
+    direct.add_steps(steps, f"conv_{problem.direction}_{checked_name(instance.name)}", instance.occupancy)
+    program = steps.program(heading(instance, target), f"Depthwise convolution, {problem.direction}: {problem.name}")
+    return DirectSolution(problem, program, instance, direct)
+
+
+def solve_as_gemm(problem: Convolution, target: Target, instance: Instance) -> GemmSolution:
     plan = plan_for(gemms_of(problem, instance.shapes), instance, target)
-    solution = Solution(problem, trace_program(plan), plan)
+    solution = GemmSolution(problem, trace_program(plan), instance, plan)
     for shape in solution.program.shapes:
         if (value := solution.value(shape)) % shape.multiple or not shape.low <= value <= shape.high:
             needed = f"a multiple of {shape.multiple}" if shape.multiple > 1 else f"from {shape.low} to {shape.high}"
@@ -84,22 +116,49 @@ def choose(problem: Convolution, target: Target, options: Mapping[str, Any] | No
     )
 
 
-def choose_plan(problem: Convolution, target: Target) -> KernelPlan:
-    """The plan of the default choice, without the cost of tracing it."""
+def choose_gemm(problem: Convolution, target: Target, options: Mapping[str, Any]) -> GemmSolution:
     return first_that_applies(
-        lambda one: plan_for(gemms_of(problem), one, target), default_instances(problem, target, {})
+        functools.partial(solve_as_gemm, problem, target), gemm_instances(problem, target, options)
     )
+
+
+def choose_instance(problem: Convolution, target: Target) -> Instance:
+    """That of the default choice, without the cost of tracing it."""
+    return first_that_applies(functools.partial(planned, problem, target), default_instances(problem, target, {}))
+
+
+def planned(problem: Convolution, target: Target, instance: Instance) -> Instance:
+    """Raises `InputError` where `solve` would before it traces."""
+    if instance.direct:
+        Depthwise.planned(problem, instance, target)
+    else:
+        plan_for(gemms_of(problem, instance.shapes), instance, target)
+    return instance
 
 
 def default_instances(problem: Convolution, target: Target, options: Mapping[str, Any]) -> Iterator[Instance]:
     """The shipped tuned choice, if any, then the target's default instances by modelled cost; all with `options`."""
+    if (asked := with_options(Instance("direct"), options)).direct:
+        yield asked
+        return
+    if not options:
+        yield from _tuned(problem, target)
+        strips = Depthwise.promising(problem) if is_depthwise(problem) and problem.groups > 1 else []
+        yield from (Instance("direct", direct=one) for one in strips[:_STRIPS_TRIED])
+    yield from gemm_instances(problem, target, options)
+
+
+def gemm_instances(problem: Convolution, target: Target, options: Mapping[str, Any]) -> Iterator[Instance]:
     keys = set(map(option_named, options))
-    tuned = tuned_choices(target.name).get((problem.direction, shape_key(problem)))
-    if tuned and suits(tuned, options):
-        yield with_options(tuned, options)
+    yield from (with_options(one, options) for one in _tuned(problem, target) if not one.direct and suits(one, options))
     yield from ranked_defaults(
         gemms_of(problem), target, options, lambda tma: _arrangements(problem, target, tma, keys)
     )
+
+
+def _tuned(problem: Convolution, target: Target) -> list[Instance]:
+    tuned = tuned_choices(target.name).get((problem.direction, shape_key(problem)))
+    return [tuned] if tuned else []
 
 
 def _arrangements(problem: Convolution, target: Target, uses_tma: bool, keys: set[str]) -> list[dict[str, Any]]:

@@ -15,9 +15,8 @@ from ckgen.operators.convolution.problem import Convolution
 from ckgen.runtime.benchmark import benchmark
 from ckgen.runtime.check import check, check_sampled, needs_sampling
 from ckgen.runtime.executable import Executable, compile_solution
-from ckgen.runtime.host_run import HostRunner
 from ckgen.runtime.sampling import with_short_workgroups
-from ckgen.runtime.solution import Solution, solve
+from ckgen.runtime.solution import GemmSolution, Solution, solve_as_gemm
 from ckgen.targets import Target
 
 _EMULATED_FLOPS = 2**29
@@ -42,7 +41,7 @@ def cut_down(problem: Convolution) -> Convolution:
 def measure(trial: Trial) -> dict[str, Any]:
     """Counts are of the kernel for the whole problem. A loop that is unrolled over K steps is counted for one."""
     try:
-        solution = solve(trial.problem, trial.target, trial.instance)
+        solution = solve_as_gemm(trial.problem, trial.target, trial.instance)
         report = inspect_program(solution.program, compile_solution(solution, trial.compiler))[0]
         kernel, loop, fitting = report.kernel, report.loop, report.occupancy
         steps = max(1, loop.mix["matrix"] // _matrix_instructions(solution)) if loop else 1
@@ -56,7 +55,7 @@ def measure(trial: Trial) -> dict[str, Any]:
         }
         if trial.checked_problem is None:
             return figures
-        return figures | _checked(solve(trial.checked_problem, trial.target, trial.instance), trial.compiler)
+        return figures | _checked(solve_as_gemm(trial.checked_problem, trial.target, trial.instance), trial.compiler)
     except (InputError, CompileError) as error:
         return {"refused": str(error)}
 
@@ -66,15 +65,14 @@ def _checked(solution: Solution, compiler: str | None) -> dict[str, Any]:
         solution = with_short_workgroups(solution, set())
     device = open_device(solution.program.target.name)
     executable = Executable(solution, compile_solution(solution, compiler), device)
-    with HostRunner(device) as runner:
-        outcome = check_sampled(executable) if is_sampled else check(executable, Checker(solution.problem), runner)
+    outcome = check_sampled(executable) if is_sampled else check(executable, Checker(solution.problem))
     return vars(outcome) | {"device": device.name}
 
 
 def time_on_gpu(trials: tuple[Trial, ...]) -> list[dict[str, Any]]:
     """One job, so that the candidates take turns on the GPU."""
     gpu = open_gpu(trials[0].target.name)
-    solutions = [solve(trial.problem, trial.target, trial.instance) for trial in trials]
+    solutions = [solve_as_gemm(trial.problem, trial.target, trial.instance) for trial in trials]
     try:
         executables = [Executable(one, compile_solution(one, trials[0].compiler), gpu) for one in solutions]
         timings = benchmark(executables, gpu, _ROUNDS)
@@ -83,7 +81,7 @@ def time_on_gpu(trials: tuple[Trial, ...]) -> list[dict[str, Any]]:
     return [vars(one.outcome) | {"device": gpu.name, "microseconds": one.microseconds} for one in timings]
 
 
-def _matrix_instructions(solution: Solution) -> int:
+def _matrix_instructions(solution: GemmSolution) -> int:
     """Of a wave in one K step."""
     plan, (rows, columns, depth) = solution.plan, solution.instance.tile
     one = plan.epilogue.instruction

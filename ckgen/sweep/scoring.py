@@ -24,7 +24,7 @@ from ckgen.generator.layout_search import Operand, completed
 from ckgen.generator.staging import source_of
 from ckgen.generator.tracing import plan_for, trace_program
 from ckgen.operators.convolution.problem import Convolution
-from ckgen.runtime.solution import solve
+from ckgen.runtime.solution import solve_as_gemm
 from ckgen.sweep.choices import copy_choices, layout_choices
 from ckgen.sweep.pairing import Choice, contenders
 from ckgen.sweep.space import Space
@@ -86,11 +86,11 @@ def frame_of(problem: Convolution, target: Target, instance: Instance) -> tuple[
 @functools.lru_cache(maxsize=256)
 def _frame_of(problem: Convolution, target: Target, bare: Instance) -> tuple[Frame, KernelPlan]:
     try:
-        solution = solve(problem, target, bare)
+        solution = solve_as_gemm(problem, target, bare)
     except InputError as refusal:
         packed = OperandOptions(LdsLayout(math.gcd(4, bare.tile[2])))
         try:  # The generator's padding may be what does not fit.
-            solution = solve(problem, target, replace(bare, a=packed, b=packed))
+            solution = solve_as_gemm(problem, target, replace(bare, a=packed, b=packed))
         except InputError:
             raise refusal from None
     plan = solution.plan

@@ -12,12 +12,11 @@ from ckgen.config.instance_files import shipped_instances
 from ckgen.config.options import option_named, options_of, with_options
 from ckgen.errors import InputError, NotApplicableError
 from ckgen.generator.planning import arranged, count_tiles
-from ckgen.generator.tracing import plan_for
 from ckgen.ir.expr import bounds
 from ckgen.operators.convolution.problem import Convolution, Direction
 from ckgen.runtime.ranking import modelled_cost, uses_tma
 from ckgen.runtime.request import Request
-from ckgen.runtime.solution import Solution, default_instances, gemms_of, solve
+from ckgen.runtime.solution import Solution, default_instances, gemms_of, planned, solve
 from ckgen.targets import Target
 
 HOPELESS_COST = 3.0
@@ -53,7 +52,9 @@ class Space:
         if self._is_planned(problem, first := next(ranked)):
             yield first
         given = set(map(option_named, options))
-        for instance in self._pruned(problem, first, list(ranked))[:most]:
+        others = list(ranked)
+        yield from [one for one in others if one.direct][:most]
+        for instance in self._pruned(problem, [one for one in (first, *others) if not one.direct])[:most]:
             for changes in _variants(problem, instance, self.target, self.deterministic):
                 if not given & changes.keys():
                     yield with_options(instance, changes)
@@ -66,27 +67,26 @@ class Space:
         if limit is None or solution.workspace_bytes <= limit:
             return solution
         if instance.split_k is None and is_deterministic(instance):
-            fitting = limit * solution.value(solution.plan.tile_map.counts["split"]) // solution.workspace_bytes
+            fitting = limit * solution.splits // solution.workspace_bytes
             return self.solve(problem, replace(instance, split_k=max(1, fitting)))
         raise NotApplicableError(
             f"it needs {solution.workspace_bytes:,} bytes of workspace, above the limit of {limit:,}; "
             "raise the limit, or lower split_k"
         )
 
-    def _pruned(self, problem: Convolution, first: Instance, others: list[Instance]) -> list[Instance]:
+    def _pruned(self, problem: Convolution, shipped: list[Instance]) -> list[Instance]:
         """Threads never beat TMA where it applies. If nothing applies, all are kept, so that each gives its reason."""
-        shipped = dict.fromkeys([first, *others])
         # A tuned choice is a variant of an instance that follows it under the same name.
         instances = list({(one.name, one.merge_groups, one.fold, one.pack_b): one for one in shipped}.values())
-        planned = [one for one in instances if uses_tma(one) and self._is_planned(problem, one)]
-        planned = planned or [one for one in instances if not uses_tma(one) and self._is_planned(problem, one)]
-        costs = [cost_of(problem, one, self.target) for one in planned]
-        kept = [one for one, cost in zip(planned, costs, strict=True) if cost <= HOPELESS_COST * min(costs)]
+        usable = [one for one in instances if uses_tma(one) and self._is_planned(problem, one)]
+        usable = usable or [one for one in instances if not uses_tma(one) and self._is_planned(problem, one)]
+        costs = [cost_of(problem, one, self.target) for one in usable]
+        kept = [one for one, cost in zip(usable, costs, strict=True) if cost <= HOPELESS_COST * min(costs)]
         return kept or instances
 
     def _is_planned(self, problem: Convolution, instance: Instance) -> bool:
         try:
-            plan_for(gemms_of(problem, instance.shapes), instance, self.target)
+            planned(problem, self.target, instance)
         except InputError:
             return False
         return True
@@ -108,7 +108,8 @@ def is_deterministic(instance: Instance) -> bool:
 
 
 def cost_of(problem: Convolution, instance: Instance, target: Target) -> float:
-    return modelled_cost(gemms_of(problem), instance, target, uses_tma(instance))
+    """A direct kernel, where there is one, multiplies no zeros."""
+    return 0 if instance.direct else modelled_cost(gemms_of(problem), instance, target, uses_tma(instance))
 
 
 def as_shipped(instance: Instance) -> tuple[str, dict[str, Any]]:

@@ -125,7 +125,13 @@ def _counts(candidate: Candidate) -> tuple[float, ...]:
     is_tuned = tuned_choices(target.name).get((problem.direction, shape_key(problem))) == instance
     kernels = read_kernels(binary.assembly.encode() if target.is_amd else binary.code, target.name)
     scratch = sum(kernel.scratch_bytes or 0 for kernel in kernels)
-    return not is_tuned, scratch, not uses_tma(instance), cost_of(problem, instance, target), solution.workspace_bytes
+    return (
+        not is_tuned,
+        scratch,
+        not (instance.direct or uses_tma(instance)),
+        cost_of(problem, instance, target),
+        solution.workspace_bytes,
+    )
 
 
 def _check_on_model(candidate: Candidate, device: Device) -> Outcome:

@@ -39,7 +39,7 @@ def test_split_k_with_uneven_and_empty_shares(pipeline, target):
     assert len(assert_right(problem, target, pipeline=pipeline, split_k=5).program.kernels) == 2
 
 
-@pytest.mark.parametrize("name", shipped_instances())
+@pytest.mark.parametrize("name", [name for name, entry in shipped_instances().items() if not entry.instance.direct])
 def test_every_instance(name):
     instance = shipped_instances()[name].instance
     target = TARGETS.get(instance.pipeline, ["gfx942"])[0]

@@ -175,7 +175,10 @@ def test_the_command_says_when_it_had_to_split_a_long_workgroup(capsys):
         ((*shapes("4096,512,56,56", "512,512,3,3"), "--full"), "above the limit of 10; leave --full out"),
         ((*shapes("9999,64,512,512", "64,64,1,1", "weight"), "--set", "split_k=1"), "limit of 10; leave split_k"),
         (shapes("450000,64,128,128", "64,64,1,1"), r"limit of 2\*\*32; use a larger tile or a smaller batch"),
-        ((*shapes("1,999999,4,4", "999999,1,3,3"), "--groups", 999999), "above the limit of 262,144; make"),
+        (
+            (*shapes("1,999999,4,4", "999999,1,3,3"), "--groups", 999999, "--set", "merge_groups=1"),
+            "above the limit of 262,144; make",
+        ),
     ],
 )
 def test_the_command_refuses_what_is_past_a_limit(capsys, words, message):

@@ -55,8 +55,8 @@ def test_any_blocking_of_any_problem(problem, data):
 def test_narrow_layers_are_widened_by_default(target):
     assert solution_for(STEM, target).instance.fold
     for direction in Direction:
-        depthwise = layer(direction, n=128, c=96, k=96, groups=96, image=(56, 56))
-        assert solution_for(depthwise, target).instance.merge_groups >= 32
+        pairs = layer(direction, n=128, c=96, k=96, groups=48, image=(56, 56))
+        assert solution_for(pairs, target).instance.merge_groups >= 16
 
 
 def test_folded_pixels_of_three_channels_are_stored_in_whole_vectors():
