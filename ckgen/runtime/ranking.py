@@ -20,8 +20,11 @@ from ckgen.targets import Target
 
 Result = TypeVar("Result")
 
-# In multiply-adds of one SIMD. The first three are fitted to ResNet-50's timings on an H200; packing is estimated.
+# In multiply-adds of one SIMD. Loads and stores are fitted to timings on an H100 and an H200; packing is estimated.
 _LOAD_COST = 32
+_TMA_LOAD_COST = 48
+_TMA_LEAST_COST = 64
+"""Of an element: a small tile waits for the L2 cache, however fast it multiplies."""
 _STORE_COST = 160
 _PARTIAL_SUM_COST = 1200
 _PACKED_ELEMENT_COST = 2.5
@@ -37,7 +40,11 @@ def modelled_cost(gemms: GemmBatch, instance: Instance, target: Target, uses_tma
     splits, batches, along_m, along_n = (bounds(counts[axis])[1] for axis in ("split", "batch", "m", "n"))
     low, high = bounds(ceil_div(gemms.any().a.length("k"), depth))
     steps = max(1, (low + high) / 2 / splits)
-    tile = steps * depth * (rows * columns + _LOAD_COST * (rows + columns))
+    products, loads = rows * columns, rows + columns
+    step = (
+        max(products, _TMA_LEAST_COST * loads) + _TMA_LOAD_COST * loads if uses_tma else products + _LOAD_COST * loads
+    )
+    tile = steps * depth * step
     tile += (_PARTIAL_SUM_COST if splits > 1 else _STORE_COST) * rows * columns
     waves = _SIMDS if uses_tma else min(_SIMDS, instance.waves[0] * instance.waves[1])
     rounds = ceil_div(splits * batches * along_m * along_n * waves, target.compute_units * _SIMDS)

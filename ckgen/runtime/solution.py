@@ -29,6 +29,7 @@ from ckgen.runtime.generated import Generated
 from ckgen.runtime.ranking import first_that_applies, ranked_defaults, suits
 from ckgen.targets import Target
 
+PHASE_BY_PHASE = ("split", "batch", "m", "n")
 _STRIPS_TRIED = 8
 
 
@@ -165,9 +166,9 @@ def _arrangements(problem: Convolution, target: Target, uses_tma: bool, keys: se
     """The ways to cut the problem into GEMMs that are worth ranking. Most options, the `keys`, leave the plain one."""
     plain: dict[str, Any] = {}
     strides = problem.window.stride
-    if uses_tma and problem.direction is Direction.BACKWARD_DATA and max(strides) > 1:
+    if uses_tma and problem.direction is Direction.BACKWARD_DATA and any(map(operator.mod, problem.taps, strides)):
         # Phases differ in length, so a persistent workgroup must not get the same one every time.
-        plain["tile_order"] = ("split", "batch", "m", "n")
+        plain["tile_order"] = PHASE_BY_PHASE
     if keys - {"pipeline", "tile", "waves", "mfma", "occupancy", "stages"}:
         return [plain]
     found = [plain, *(plain | dict(one) for one in promising_blockings(problem, BOX_WIDTH if uses_tma else 32))]

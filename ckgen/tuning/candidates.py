@@ -16,7 +16,7 @@ from ckgen.ir.expr import bounds
 from ckgen.operators.convolution.problem import Convolution, Direction
 from ckgen.runtime.ranking import modelled_cost, uses_tma
 from ckgen.runtime.request import Request
-from ckgen.runtime.solution import Solution, default_instances, gemms_of, planned, solve
+from ckgen.runtime.solution import PHASE_BY_PHASE, Solution, default_instances, gemms_of, planned, solve
 from ckgen.targets import Target
 
 HOPELESS_COST = 3.0
@@ -134,7 +134,8 @@ def _variants(problem: Convolution, instance: Instance, target: Target, determin
             variants.append({"reduction": "atomic"})
     elif uses_tma(instance):
         if problem.direction is Direction.BACKWARD_DATA and max(problem.window.stride) > 1:
-            variants.append({"tile_order": Instance.tile_order})
+            usual = instance.tile_order == Instance.tile_order
+            variants.append({"tile_order": PHASE_BY_PHASE if usual else Instance.tile_order})
         variants.append({"persistent": False})
     if not uses_tma(instance):
         variants.append({"pipeline": "multistage" if target.async_copy_bytes else "double_buffer"})
