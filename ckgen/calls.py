@@ -89,7 +89,15 @@ def saved_for(function: Function, saved: Any, argument: str, result: str) -> dic
     """`saved` under the name that the problem has for it."""
     if (name := function.saved(argument, result)) and saved is None:
         raise InputError(f"{function}'s gradient needs `saved`, the activation's {function.saved('input', 'output')}")
+    if saved is not None and not name:
+        raise InputError("`saved` belongs to an activation's gradient; name the activation, or leave it out")
     return {name: saved} if name else {}
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not a {type(value).__name__}")
+    return bool(value)
 
 
 def typed(name: str, array: Any, least_axes: int = 0) -> TensorType:
@@ -120,13 +128,14 @@ def bind(
             layouts[name] = replace(usual, dtype=array or usual.dtype)
             shown[name] = TensorType.packed(array or usual.dtype, shape, axes) if name in shapes else layouts[name]
             continue
-        argument = Argument.of(name, array, written=is_result)
+        label = "out" if is_result and len(returned) == 1 else name
+        argument = Argument.of(label, array, written=is_result)
         if argument.type.shape != shape:
-            raise InputError(f"{name} has shape {argument.type.shape}, but must have {shape} here")
+            raise InputError(f"{label} has shape {argument.type.shape}, but must have {shape} here")
         if argument.type.transposed(axes).merged(leading) is None:
             if is_result or argument.on_gpu:
                 raise InputError(
-                    f"the strides {argument.type.strides} of {name} do not let {leading} of its axes count as one; "
+                    f"the strides {argument.type.strides} of {label} do not let {leading} of its axes count as one; "
                     "pass a contiguous array, laid out like the others"
                 )
             copy = np.ascontiguousarray(argument.array.transpose(axes))

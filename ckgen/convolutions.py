@@ -113,13 +113,11 @@ def _call(
     problem = Convolution(direction, tensors["x"], tensors["w"], tensors["y"], window, groups, alpha, beta, tf32)
     bias, saved = keywords.get("bias"), keywords.get("saved")
     activation, gradient_of = (function_named(keywords.get(key)) for key in ("activation", "gradient_of"))
-    if saved is not None and gradient_of is Function.IDENTITY:
-        raise InputError("`saved` belongs to an activation's gradient; name that with gradient_of, or leave it out")
+    others = {"bias": bias, **saved_for(gradient_of, saved, "saved", "saved")}
     if bias is None and activation is gradient_of is Function.IDENTITY:
         return Call(problem, arguments, (result,), request)
     fused = FusedConvolution.of(problem, bias=bias is not None, activation=activation, gradient_of=gradient_of)
-    arrays = {name: one.array for name, one in arguments.items()} | saved_for(gradient_of, saved, "saved", "saved")
-    return bind(fused, arrays | {"bias": bias}, (result,), request)
+    return bind(fused, {name: one.array for name, one in arguments.items()} | others, (result,), request)
 
 
 def _layout(tensors: list[TensorType]) -> Layout:

@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 from typing import Any, Unpack
 
-from ckgen.calls import Call, Choices, bind, function_named, one_request, runs, saved_for, typed
+from ckgen.calls import Call, Choices, bind, flag, function_named, one_request, runs, saved_for, typed
 from ckgen.errors import InputError
 from ckgen.operators.activation import Activation
 from ckgen.operators.convolution.arguments import dtype_of, real
@@ -30,13 +30,15 @@ def gemm(
     """alpha x a @ b + beta x `out`. Transposes are views; a single matrix meets every one of the other's batch."""
     left, right = typed("a", a, 2), typed("b", b, 2)
     (*lead_a, m, k), (*lead_b, _, n) = left.shape, right.shape
-    lead, scales = lead_a or lead_b, {"alpha": real("alpha", alpha), "beta": real("beta", beta)}
+    lead = max(lead_a, lead_b, key=lambda axes: (math.prod(axes) != 1, len(axes)))
+    scales = {"alpha": real("alpha", alpha), "beta": real("beta", beta)}
     if scales["beta"] and out is None:
         raise InputError(f"beta = {beta} scales what `out` holds; pass `out`, or leave beta at 0")
     if out is not None and out_dtype is not None and typed("out", out).dtype != dtype_of(out_dtype):
         raise InputError(f"out is {typed('out', out).dtype}, but out_dtype is {dtype_of(out_dtype)}; leave one out")
-    problem = MatrixProduct(dtype=left.dtype, m=m, n=n, k=k, batch=math.prod(lead), tf32=bool(tf32), **scales)  # type: ignore[arg-type]
-    shapes = {"a": left.shape, "b": (*(lead if lead_b else ()), k, n), "c": (*lead, m, n)}
+    problem = MatrixProduct(dtype=left.dtype, m=m, n=n, k=k, batch=math.prod(lead), tf32=flag("tf32", tf32), **scales)  # type: ignore[arg-type]
+    own_a, own_b = (axes if math.prod(axes) == 1 else lead for axes in (lead_a, lead_b))
+    shapes = {"a": (*own_a, m, k), "b": (*own_b, k, n), "c": (*lead, m, n)}
     result = dtype_of(out_dtype) if out is None and out_dtype is not None else out
     return bind(problem, {"a": a, "b": b, "c": result}, ("c",), one_request(choices), shapes)
 
@@ -55,7 +57,7 @@ def linear(
 ) -> Call:
     """y = activation(z), with z = x @ w.T + bias. With `keep_z` it returns (y, z)."""
     problem, shapes = _linear(x, w, "forward", activation, tf32)
-    problem = replace(problem, bias=bias is not None, keep_z=bool(keep_z))
+    problem = replace(problem, bias=bias is not None, keep_z=flag("keep_z", keep_z))
     arrays = {"x": x, "w": w, "bias": bias, "y": out}
     return bind(problem, arrays, problem.results, one_request(choices), shapes)
 
@@ -83,10 +85,8 @@ def linear_backward(
     wanted = dict(zip(Gradient, (dx, dw, dbias), strict=True))
     skip = tuple(name for name, one in wanted.items() if one is False or one is None)
     given = {name: one for name, one in wanted.items() if one is not True and name not in skip}
-    if accumulate and not given:
+    if flag("accumulate", accumulate) and not given:
         raise InputError("accumulate adds to arrays passed as dx, dw or dbias; pass one, or leave it out")
-    if len(skip) == len(Gradient):
-        raise InputError("dx, dw and dbias are all left out; ask for one")
     problem = replace(problem, skip=skip, accumulate=tuple(given) if accumulate else ())
     arrays = {"x": x, "w": w, "dy": dy, **saved_for(problem.activation, saved, "z", "y")}
     arrays |= {name.value: one for name, one in given.items()}
@@ -107,7 +107,7 @@ def _linear(x: Any, w: Any, direction: str, function: str | None, tf32: bool) ->
         inputs=length,
         outputs=outputs,
         activation=function_named(function),
-        tf32=bool(tf32),
+        tf32=flag("tf32", tf32),
     )
     return problem, dict.fromkeys(("x", "dx"), inputs.shape) | dict.fromkeys(("y", "z", "dy"), (*lead, outputs))
 
@@ -130,7 +130,9 @@ def activation_backward(
 def _elementwise(direction: str, function: str, arrays: dict[str, Any], choices: Choices) -> Call:
     first = typed(*next(iter(arrays.items())))
     problem = Activation(dtype=first.dtype, direction=direction, elements=first.size, function=function_named(function))
-    order = tuple(sorted(range(len(first.shape)), key=lambda axis: -first.strides[axis]))
+    out = arrays[problem.results[0]]
+    leader = first if out is None or typed("out", out).shape != first.shape else typed("out", out)
+    order = tuple(sorted(range(len(first.shape)), key=lambda axis: -leader.strides[axis]))
     return bind(problem, arrays, problem.results, one_request(choices), dict.fromkeys(arrays, first.shape), order)
 
 
@@ -148,6 +150,8 @@ def layer_norm_backward(
 ) -> Call:
     """(dx, dgamma, dbeta), each in its parameter's type, or `None` where there is no parameter."""
     problem, shapes = _layer_norm(x, "backward", gamma is not None, beta is not None)
+    if beta is not None and (shape := typed("beta", beta).shape) != (problem.columns,):
+        raise InputError(f"beta has shape {shape}, but must have {(problem.columns,)} here")
     arrays = {"x": x, "dy": dy, "mean": mean, "rstd": rstd, "gamma": gamma}
     arrays |= {
         f"d{name}": typed(name, one).dtype for name, one in (("gamma", gamma), ("beta", beta)) if one is not None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Unpack
 
-from ckgen.calls import Call, Choices, bind, function_named, one_request, runs, typed
+from ckgen.calls import Call, Choices, bind, flag, function_named, one_request, runs, typed
 from ckgen.errors import InputError
 from ckgen.operators.convolution.arguments import integers
 from ckgen.operators.rnn.buffers import size_of
@@ -54,7 +54,7 @@ class Rnn:
     ) -> Call:
         """(y, hy, reserve)."""
         arrays = {"x": x, "weights": weights, "hx": hx}
-        flags = {"direction": "forward", "hx": hx is not None, "hy": bool(hy)}
+        flags = {"direction": "forward", "hx": hx is not None, "hy": flag("hy", hy)}
         return self._call(arrays, batch_sizes, ("y", "hy", "reserve"), choices, flags)
 
     @runs
@@ -72,7 +72,7 @@ class Rnn:
     ) -> Call:
         """(dx, dhx, deltas)."""
         arrays = {"dy": dy, "y": y, "weights": weights, "reserve": reserve, "dhy": dhy}
-        flags = {"direction": "backward_data", "dhy": dhy is not None, "dhx": bool(dhx)}
+        flags = {"direction": "backward_data", "dhy": dhy is not None, "dhx": flag("dhx", dhx)}
         return self._call(arrays, batch_sizes, ("dx", "dhx", "deltas"), choices, flags)
 
     @runs
@@ -91,7 +91,7 @@ class Rnn:
         if accumulate and out is None:
             raise InputError("accumulate adds to `out`; pass it, or leave accumulate out")
         arrays = {"x": x, "reserve": reserve, "deltas": deltas, "dweights": out}
-        flags = {"direction": "backward_weight", "accumulate": bool(accumulate)}
+        flags = {"direction": "backward_weight", "accumulate": flag("accumulate", accumulate)}
         return self._call(arrays, batch_sizes, ("dweights",), choices, flags)
 
     def _problem(self, batch_sizes: tuple[int, ...] = (1,), **others: Any) -> Recurrent:
@@ -102,9 +102,9 @@ class Rnn:
             hidden=hidden,
             layers=layers,
             activation=function_named(self.activation),
-            bidirectional=bool(self.bidirectional),
-            bias=bool(self.bias),
-            skip_input=bool(self.skip_input),
+            bidirectional=flag("bidirectional", self.bidirectional),
+            bias=flag("bias", self.bias),
+            skip_input=flag("skip_input", self.skip_input),
             **others,
         )
 
@@ -124,7 +124,7 @@ class Rnn:
                 "batch_sizes"
             )
         sizes = first.shape[1:2] * first.shape[0] if batch_sizes is None else integers("batch_sizes", batch_sizes)
-        problem = self._problem(sizes, dtype=first.dtype, tf32=bool(self.tf32), **flags)
+        problem = self._problem(sizes, dtype=first.dtype, tf32=flag("tf32", self.tf32), **flags)
         padded = ("x", "y", "dx", "dy") if batch_sizes is None else ()
         shapes = {one: (*first.shape[:2], problem.shapes[one][1]) for one in padded}
         return bind(problem, arrays, returned, one_request(choices), shapes)

@@ -30,6 +30,7 @@ def test_gemm_takes_transposes_as_views(transposed):
 @pytest.mark.parametrize("target", ["gfx942", "sm_90"])
 def test_gemm_shares_a_matrix_and_scales_into_a_column_major_result(target):
     a, b, out = integers(3, 24, 64), integers(64, 16), integers(3, 16, 24, dtype=np.float32).mT
+    assert_array_equal(ckgen.gemm(a, b[None], target=target), a @ b)
     wanted = 2 * (a @ b) - out
     assert ckgen.gemm(a, b, alpha=2, beta=-1, out=out, target=target) is out
     assert_array_equal(out, wanted)
@@ -70,6 +71,7 @@ def test_activations_take_views_and_single_numbers():
     x = integers(6, 10)[::2, :7]
     assert_array_equal(ckgen.activation(x, "ReLU"), np.maximum(x, 0))
     assert_array_equal(ckgen.activation_backward(x, "relu", np.asfortranarray(x)), np.maximum(x, 0))
+    assert_array_equal(ckgen.activation(x.T, "relu", out=integers(7, 3)), np.maximum(x.T, 0))
     assert ckgen.activation(np.array(-1, np.float32), "relu") == 0
 
 
@@ -100,6 +102,11 @@ def test_layer_norm_is_stable_when_the_mean_is_a_million_deviations(columns):
     assert_allclose(mean, exact.mean(-1), rtol=1e-7)
     assert_allclose(y, (exact - exact.mean(-1, keepdims=True)) * rstd[..., None], atol=2e-6)
     assert not y[0, 0].any()
+    dy, normal = reals(*x.shape), y.astype(np.float64)
+    dx, dgamma, _ = ckgen.layer_norm_backward(x, dy, mean, rstd, np.ones(columns, np.float32))
+    wanted = dy - dy.mean(-1, keepdims=True) - normal * (dy * normal).mean(-1, keepdims=True)
+    assert_allclose(dx / rstd[..., None], wanted, atol=1e-5)
+    assert_allclose(dgamma, (dy * normal).sum((0, 1)), atol=1e-5)
 
 
 def test_layer_norm_gradients_follow_their_parameters():
@@ -147,7 +154,7 @@ def test_a_plan_runs_on_other_arrays():
     plan = ckgen.Plan(ckgen.linear, integers(2, 3, 8), integers(4, 8), activation="relu")
     assert (plan.results, plan.tensors["y"]) == (("y",), ("float16", (2, 3, 4), (12, 4, 1)))
     x, w, y = integers(2, 3, 8), integers(4, 8), integers(2, 3, 4)
-    plan.execute(x=x, w=w, y=y)
+    plan.execute(x=np.asfortranarray(x), w=w, y=y)
     assert_array_equal(y, np.maximum(x @ w.T, 0))
     with pytest.raises(ckgen.InputError, match="takes x, w, y, not x"):
         plan.execute(x=x)
@@ -190,7 +197,12 @@ X, W, NET = integers(4, 8), integers(3, 8), ckgen.Rnn(8, 4)
         (lambda: ckgen.linear(X, W, activation="gelo"), "did you mean gelu"),
         (lambda: ckgen.linear_backward(X, W, X[:, :3], "gelu"), "needs `saved`, the activation's input"),
         (lambda: ckgen.linear_backward(X, W, X[:, :3], accumulate=True), "pass one"),
-        (lambda: ckgen.activation(X, "relu", out=integers(8, 4).T), "laid out like the others"),
+        (lambda: ckgen.activation(X, "relu", out=integers(4, 9)[:, :8]), "of out do not let 2 of its axes"),
+        (lambda: ckgen.linear_backward(X, W, X[:, :3], dw=W, accumulate=("dw",)), "must be True or False"),
+        (lambda: ckgen.linear_backward(X, W, X[:, :3], saved=X[:, :3]), "name the activation"),
+        (lambda: ckgen.layer_norm_backward(X, X, X, X, beta=W), "beta has shape"),
+        (lambda: NET.forward(X, X[0], batch_sizes=[4], hy=X), "hy must be True or False"),
+        (lambda: NET.parameters([1]), "an array of"),
         (lambda: ckgen.activation(X, "relu", instance="tile_64x64x32"), "activation has none"),
         (lambda: ckgen.activation(X.astype(np.int8), "relu"), "int8"),
         (lambda: ckgen.layer_norm(X, eps=-1), "use 0 or more"),

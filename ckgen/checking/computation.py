@@ -31,6 +31,9 @@ class Computation(Protocol):
     def data_range(self, name: str) -> tuple[float, float]:
         """The centre and radius of an operand's test values."""
 
+    def sharpen(self, name: str, values: Array) -> None:
+        """May change them."""
+
     def reference(self, operands: Mapping[str, Array], computed: Mapping[str, Array]) -> Mapping[str, Estimate]:
         """Where one result is made from another, it starts from the `computed` one, so that errors do not pile up."""
 
@@ -47,6 +50,8 @@ class ComputationTrial:
             else poisoned(tensor)
             for name, tensor in problem.tensors.items()
         }
+        for name in problem.operands:
+            problem.sharpen(name, view(self.buffers[name], problem.tensors[name]))
 
     def judge(self, returned: Mapping[str, Bytes]) -> Fault | None:
         problem, tensors = self._problem, self._problem.tensors

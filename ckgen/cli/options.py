@@ -17,6 +17,7 @@ from ckgen.dtypes import DType, dtype_named
 from ckgen.errors import InputError
 from ckgen.inputs import Case, read_problems
 from ckgen.operators.convolution.problem import Convolution, Direction, Layout, Window
+from ckgen.operators.operation import TRAINING, Operation
 from ckgen.operators.problem import Problem
 from ckgen.runtime.request import Request
 
@@ -26,7 +27,9 @@ Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, whose workers replace the local processes.")
 ]
 
-_DIRECTIONS = {"data": Direction.BACKWARD_DATA, "weight": Direction.BACKWARD_WEIGHT} | {d.value: d for d in Direction}
+_BACKWARD = Direction.BACKWARD_DATA, Direction.BACKWARD_WEIGHT
+_DIRECTIONS = {"data": _BACKWARD[:1], "weight": _BACKWARD[1:], "backward": _BACKWARD}
+_DIRECTIONS = {one.value: (one,) for one in Direction} | _DIRECTIONS
 _LAYOUTS = {"nhwc": Layout.CHANNELS_LAST, "nchw": Layout.CHANNELS_FIRST} | {one.value: one for one in Layout}
 
 
@@ -82,9 +85,7 @@ def gather_work(
     ] = None,
     direction: Annotated[
         list[str] | None,
-        typer.Option(
-            help="Only this of backward_data, backward_weight and forward.  [default for --input: both backward]"
-        ),
+        typer.Option(help="Only forward, backward, backward_data or backward_weight.  [default for --input: backward]"),
     ] = None,
     input_shape: Annotated[str | None, _shape("--input", "In place of PROBLEM: x's shape, such as 8,64,56,56.")] = None,
     weight_shape: Annotated[str | None, _shape("--weight", "With --input: w's shape, such as 64,64,3,3.")] = None,
@@ -100,7 +101,7 @@ def gather_work(
     needs_problem: bool = True,
 ) -> Work:
     requests = Request.all_from(target, instance, parse_settings(settings or []), compiler)
-    directions = [_choice("--direction", one, _DIRECTIONS) for one in direction or []]
+    directions = [each for one in direction or [] for each in _choice("--direction", one, _DIRECTIONS)]
     flags = {"input": input_shape, "weight": weight_shape, "stride": stride, "padding": padding, "dilation": dilation}
     given = {
         key: str(v)
@@ -110,14 +111,12 @@ def gather_work(
     if not needs_problem and not problems and given.keys() <= {"dtype"}:
         dtypes = map(dtype_named, dtype.split(",")) if dtype is not None else ()
         return Work([], requests, False, tuple(dict.fromkeys(directions)), tuple(dict.fromkeys(dtypes)))
-    cases = (
-        _cases_from_flags(given, directions or [Direction.BACKWARD_DATA, Direction.BACKWARD_WEIGHT]) if given else []
-    )
+    cases = _cases_from_flags(given, directions or list(_BACKWARD)) if given else []
     errors: list[str] = []
     if problems or (needs_problem and not given):
         read = read_problems(problems or [])
         errors = read.errors
-        kept = [case for case in read.cases if not directions or case.problem.direction in directions]
+        kept = [one for case in read.cases for one in _in_directions(case, directions)]
         if read.cases and not kept:
             errors.append(
                 f"no problem has the direction {' or '.join(directions)}; change -F, or leave --direction out"
@@ -153,6 +152,14 @@ def takes_work(*, needs_problem: bool = True) -> Callable[[Callable[..., None]],
         return run
 
     return decorate
+
+
+def _in_directions(case: Case, directions: list[Direction]) -> list[Case]:
+    """An operator's line that stands for all its passes gives those that were asked for."""
+    problem, wanted = case.problem, {*directions, *["backward"] * any(one in _BACKWARD for one in directions)}
+    if directions and isinstance(problem, Operation) and problem.direction == TRAINING:
+        return [replace(case, problem=problem.only(name)) for name in problem.passes if name in wanted]
+    return [case] if not directions or problem.direction in wanted else []
 
 
 def _cases_from_flags(flags: dict[str, str], directions: list[Direction]) -> list[Case]:
@@ -199,5 +206,5 @@ def _sizes(flag: str, text: str) -> tuple[int, ...]:
 
 def _choice(flag: str, text: str, known: dict[str, Any]) -> Any:
     if (key := text.lower().replace("-", "_")) not in known:
-        raise InputError(f"{flag} {text} is unknown; use one of {', '.join(dict.fromkeys(known.values()))}")
+        raise InputError(f"{flag} {text} is unknown; use one of {', '.join(known)}")
     return known[key]

@@ -12,6 +12,7 @@ from typing import Any
 from ckgen.dtypes import FP32
 from ckgen.emit.indices import IndexPrinter
 from ckgen.emit.instructions import mma_wrapper, tma_function, tma_wrapper, wgmma_function, wgmma_wrapper
+from ckgen.emit.text import launch_lines
 from ckgen.ir import statements as ir
 from ckgen.ir.expr import Index, terms_of
 from ckgen.ir.memory import Buffer, LdsAddress, LdsRegion, TensorMapParameter
@@ -54,6 +55,9 @@ def print_hip(program: Program) -> str:
     kernels = [print_kernel(kernel, program.target, bool(program.shapes)) for kernel in program.kernels]
     if any(map(_MATH_CALL.search, kernels)):
         sections += [_prelude("amd_math" if program.target.is_amd else "nvidia_math"), _prelude("math")]
+    if program.schedule:
+        heading = f"The launches in order, with offsets in bytes. The workspace has {program.workspace_bytes} bytes."
+        kernels.append("\n".join(f"// {line}" for line in (heading, *launch_lines(program))))
     return "\n\n".join((*sections, *wrappers, *kernels)) + "\n"
 
 

@@ -26,13 +26,24 @@ def print_ir(program: Program) -> str:
             lines.append(f"  parameter {one.variable} = {one.value}" if isinstance(one, IntParameter) else f"  {one}")
         lines += _block(kernel.body)
     if program.schedule:
-        lines.append("")
-    for launch in program.schedule or ():
-        buffers = (one.buffer if isinstance(one, TensorMapParameter) else one for one in launch.kernel.parameters)
-        words = [f"{one.name}={one.owner}+{one.start}" for one in buffers if isinstance(one, Buffer)]
-        words += [f"{variable}={value}" for variable, value in launch.values.items()]
-        lines.append(f"launch {launch.kernel.name} {' '.join(dict.fromkeys(words))}")
+        lines += ["", *(f"launch {line}" for line in launch_lines(program))]
     return "\n".join(lines) + "\n"
+
+
+def launch_lines(program: Program) -> Iterator[str]:
+    """Each launch's kernel, where its buffers lie, and the arguments that change."""
+    for launch in program.launches:
+        parameters = launch.kernel.parameters
+        buffers = {
+            one.name: one.buffer if isinstance(one, TensorMapParameter) else one
+            for one in parameters
+            if isinstance(one, Buffer | TensorMapParameter)
+        }
+        words = [f"{name}={one.owner}" + f"+{one.start}" * bool(one.start) for name, one in buffers.items()]
+        words += [
+            f"{one.variable}={launch.values[one.variable]}" for one in parameters if isinstance(one, IntParameter)
+        ]
+        yield " ".join([launch.kernel.name, *words])
 
 
 def _block(body: tuple[Statement, ...]) -> Iterator[str]:

@@ -22,18 +22,24 @@ from ckgen.operators.spelling import chosen, parsed
 OPERATIONS: dict[str, type[Operation]] = {
     one.keyword: one for one in (MatrixProduct, Linear, Activation, LayerNorm, Recurrent)
 }
-_START = re.compile(r"""["']?(\w+)\s+(?P<type>(?:b?fp?|b?float|u?int)\d+\b)?""", re.IGNORECASE)
+_START = re.compile(
+    r"""(?:[-*$>]\s+)? (?:ckgen\s+\w+\s+)? ["']? (?P<word> layer[ -]norm | \w+ ) (?=\s)
+        (?= (?P<type> \s+ (?:b?fp?|b?float|u?int)\d+\b )? )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_SIZE = re.compile(r"\s\w+\s*=\s*\d[\dx,]*(?![.\w])")
 
 
 def find_operation(line: str) -> tuple[str, str] | None:
-    """The keyword and the rest. A type or a needed setting tells such a line from a log's prose, even if misspelt."""
+    """The keyword and the rest, even if misspelt. A type, sizes or a needed setting tell it from a log's prose."""
     if not (start := _START.match(line)):
         return None
-    word, rest = start[1].lower(), line[start.end(1) :]
-    if not (close := difflib.get_close_matches(word[:40], OPERATIONS, 1, cutoff=0.75)):
-        return None
-    needed = "|".join(one.name for one in fields(OPERATIONS[close[0]]) if one.default is MISSING)
-    is_one = (start["type"] and word in OPERATIONS) or re.search(rf"\s(?:{needed})\s*=", rest, re.IGNORECASE)
+    word, rest = re.sub("[ -]", "_", start["word"].lower()), line[start.end() :]
+    is_one = bool(start["type"] and (word in OPERATIONS or _SIZE.match(line, start.end("type"))))
+    for keyword in difflib.get_close_matches(word[:40], OPERATIONS, 1, cutoff=0.75):
+        needed = "|".join(one.name for one in fields(OPERATIONS[keyword]) if one.default is MISSING)
+        has_sizes = _SIZE.match(rest) and len(_SIZE.findall(rest)) > 1
+        is_one = is_one or bool(has_sizes or re.search(rf"\s(?:{needed})\s*=", rest, re.IGNORECASE))
     return (word, rest) if is_one else None
 
 
@@ -46,7 +52,9 @@ def parse_operation(keyword: str, words: Sequence[str]) -> Operation:
         if not equals and not position and key.lower() not in own:
             key, text = "dtype", word
         name = chosen(f"{keyword}'s setting", key.replace("-", "_"), tuple(own))
-        if not text and types[name] is not bool:
+        if name in values:
+            raise InputError(f"{name} is given twice; leave one out")
+        if not text and (equals or types[name] is not bool):
             raise InputError(f"{name} has no value; write {name}=VALUE, without spaces")
         values[name] = dtype_named(text[:40]) if name == "dtype" else parsed(name, text or "true", types[name])
     if missing := [name for name, one in own.items() if one.default is MISSING and name not in values]:

@@ -76,7 +76,7 @@ class _Reader:
             return
         if not found:
             self.report(
-                f"{name}: no convolution problem found; it should be text with lines such as {_EXAMPLE}, "
+                f"{name}: no problem found; it should be text with lines such as {_EXAMPLE}, "
                 "or a log made with MIOPEN_ENABLE_LOGGING_CMD=1"
             )
 

@@ -12,9 +12,7 @@ from typing import IO
 LONGEST_LINE = 1 << 16
 """Characters kept of one line."""
 
-_MENTION = re.compile(
-    r"miopendriver|ckprofiler|conv|^-[nckH] |^[\"']?\w+\s+\w[\w\s-]{0,80}(?:[=\\`^]|\d$)", re.IGNORECASE
-)
+_MENTION = re.compile(r"miopendriver|ckprofiler|conv|^-[nckH] |^[\w\s\"'*$>-]{3,120}(?:[=\\`^]|\d$)", re.IGNORECASE)
 _PROGRAM = re.compile(r"miopen|ckprofiler", re.IGNORECASE)
 _COMMENT = re.compile(r"#(?!\d+ \d+\.\d+ )|//|::|rem\s", re.IGNORECASE)  # `#12 3.45 ` is Docker's build prefix
 _CONTINUED = re.compile(r"(?:\\|\s[`^])$")  # as in sh, PowerShell and cmd

@@ -11,7 +11,7 @@ from ckgen.dtypes import TensorType
 from ckgen.generator.steps import Steps
 from ckgen.ir.expr import Index
 from ckgen.ir.values import FloatParameter
-from ckgen.operators.operation import FORWARD, Estimates, Operation, Pass, Peer, Shape, Tensors, present
+from ckgen.operators.operation import FORWARD, Estimates, Operation, Pass, Peer, Shape, Tensors, present, undoing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,9 +67,9 @@ class MatrixProduct(Operation):
         return {"c": product + known["c"] * self.beta if self.beta else product}
 
     def data_range(self, name: str) -> tuple[float, float]:
-        """Keeps fp16 results in range."""
-        size = abs(self.beta) if name == "c" else (abs(self.alpha) * max(1, self.k / 2**16)) ** 0.5
-        return 0, 1 / max(1, size)
+        if name == "c":
+            return undoing("beta", self.beta, self.dtype) if abs(self.beta) > 1 else (0, 1)
+        return undoing("alpha", self.alpha, self.dtype, operands=2)
 
     def in_pytorch(self, torch: Any, tensors: Mapping[str, Any]) -> Peer:
         a, b, c = (tensors[name] for name in "abc")

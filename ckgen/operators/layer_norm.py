@@ -8,7 +8,9 @@ from typing import Any
 
 from ckgen.blocks.math import if_at_most, inverse_root
 from ckgen.blocks.place import Place
+from ckgen.checking.arrays import Array
 from ckgen.checking.estimates import Estimate
+from ckgen.dtypes import FP32
 from ckgen.errors import InputError
 from ckgen.generator.matrix_steps import Matrix, Row, each_row, sum_columns
 from ckgen.generator.steps import Steps
@@ -18,6 +20,7 @@ from ckgen.operators.operation import Estimates, Operation, Pass, Peer, Shape, T
 
 _LARGE_MEAN = 64
 """Checks centre x here, where a variance from the mean of squares would be wrong."""
+_LEAST_SEEN_EPS = 1e-7
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,18 +93,29 @@ class LayerNorm(Operation):
         def scaled_dy(place: Place) -> Value:
             return place.read(dy) * place.read(tensors["gamma"].view("n")) if self.gamma else place.read(dy)
 
+        # The saved mean is rounded, so here too the normalised values have a small mean of their own.
+        rests = steps.scratch("rests", FP32, (self.rows,)).view("m") if self.gamma else None
+
         def input_gradient(row: Row) -> None:
-            centre, scale = row.first.read(mean), row.first.read(rstd)
+            centre, scale = keep("centre", row.first.read(mean)), keep("scale", row.first.read(rstd))
             normal = row.held("normal", lambda place: (place.read(x) - centre) * scale)
             scaled = row.held("scaled_dy", scaled_dy)
-            shift, tilt = row.means(["shift", "tilt"], lambda place: [one := scaled(place), one * normal(place)])
+            rest, shift, product = row.means(
+                ["rest", "shift", "product"], lambda place: [a := normal(place), b := scaled(place), a * b]
+            )
+            tilt = keep("tilt", product - rest * shift)
             for place in row.places():
-                place.write(dx, (scaled(place) - shift - normal(place) * tilt) * scale)
+                place.write(dx, (scaled(place) - shift - (normal(place) - rest) * tilt) * scale)
+            if rests:
+                for place in row.once():
+                    place.write(rests, rest)
 
         def terms(place: Place) -> list[Value]:
             term = keep("term", place.read(dy))
-            for_gamma = [term * (place.read(x) - place.read(mean)) * place.read(rstd)] if self.gamma else []
-            return [*for_gamma, *[term] * self.beta]
+            if not rests:
+                return [term]
+            normal = (place.read(x) - place.read(mean)) * place.read(rstd) - place.read(rests)
+            return [term * normal, *[term] * self.beta]
 
         each_row(steps, "layer_norm_dx", matrix, input_gradient)
         if names:
@@ -120,13 +134,25 @@ class LayerNorm(Operation):
 
     def _gradients(self, known: Estimates) -> Estimates:
         dy, rstd = known["dy"], known["rstd"][:, None]
-        normal = (known["x"] - known["mean"][:, None]) * rstd
+        rough = (known["x"] - known["mean"][:, None]) * rstd
         scaled = dy * known["gamma"] if self.gamma else dy
-        dx = (scaled - scaled.row_means() - normal * (scaled * normal).row_means()) * rstd
+        normal, shift = rough - rough.row_means(), scaled.row_means()
+        dx = (scaled - shift - normal * ((scaled * rough).row_means() - rough.row_means() * shift)) * rstd
         return {"dx": dx, "dgamma": (dy * normal).sum(0), "dbeta": dy.sum(0)}
 
     def data_range(self, name: str) -> tuple[float, float]:
         return {"x": (_LARGE_MEAN, 4), "mean": (_LARGE_MEAN, 1), "rstd": (0.5, 0.25)}.get(name, (0, 1))
+
+    def sharpen(self, name: str, values: Array) -> None:
+        """Only a constant row shows eps. Where that is too small, such a row would rightly overflow."""
+        if name != "x":
+            return
+        if self.eps >= _LEAST_SEEN_EPS:
+            values[1:2] = _LARGE_MEAN
+        elif self.columns > 1:
+            values[:, :2] = _LARGE_MEAN - 1, _LARGE_MEAN + 1
+        else:
+            raise InputError(f"rows of one element have no variance, so a check needs eps of {_LEAST_SEEN_EPS} or more")
 
     def in_pytorch(self, torch: Any, tensors: Mapping[str, Any]) -> Peer:
         leaves = {name: tensors[name].detach().requires_grad_() for name in self.passes["forward"].reads}

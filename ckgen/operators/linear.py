@@ -11,9 +11,9 @@ dz is dy, or with an activation a tensor in the workspace. It is written in the 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from typing import Any
+from typing import Any, Self
 
 from ckgen.blocks.place import Place
 from ckgen.descriptors.views import Epilogue, Gemm, GemmBatch, View
@@ -23,7 +23,18 @@ from ckgen.generator.steps import Steps
 from ckgen.ir.trace import keep
 from ckgen.ir.values import Value
 from ckgen.operators.functions import Function
-from ckgen.operators.operation import TRAINING, Estimates, Operation, Pass, Peer, Shape, Tensors, present, unit_gain
+from ckgen.operators.operation import (
+    FORWARD,
+    TRAINING,
+    Estimates,
+    Operation,
+    Pass,
+    Peer,
+    Shape,
+    Tensors,
+    present,
+    unit_gain,
+)
 
 
 class Gradient(StrEnum):
@@ -49,6 +60,10 @@ class Linear(Operation):
     tf32: bool = False
 
     def __post_init__(self) -> None:
+        if self.direction == FORWARD and (self.skip or self.accumulate):
+            raise InputError("skip and accumulate name gradients, and the forward pass has none; leave them out")
+        if not self._gradients:
+            raise InputError("dx, dw and dbias are all left out; ask for one")
         if extra := set(self.accumulate) - set(self._gradients):
             raise InputError(f"{min(extra)} is not computed, so it cannot be accumulated; leave it out")
         super().__post_init__()
@@ -76,6 +91,10 @@ class Linear(Operation):
             ),
             "backward": Pass(reads, gradients, self._backward, self._dx_dw_dbias, flops * len(factors)),
         }
+
+    def only(self, direction: str) -> Self:
+        plain = replace(self, skip=(), accumulate=()) if direction == FORWARD else self
+        return replace(plain, direction=direction)
 
     def _forward(self, steps: Steps, tensors: Tensors) -> None:
         def finish(z: Value, place: Place, read: Mapping[str, Value]) -> Value:

@@ -76,6 +76,9 @@ class Operation(ABC):
     def data_range(self, name: str) -> tuple[float, float]:
         return 0, 1
 
+    def sharpen(self, name: str, values: Array) -> None:  # noqa: B027
+        """May plant special cases in an operand's random test values."""
+
     def __post_init__(self) -> None:
         for name, value in self.settings.items():
             if type(value) is int and value < (least := int(name not in (self.batch_field, *self.may_be_empty))):
@@ -147,6 +150,9 @@ class Operation(ABC):
     def with_batch_at_most(self, limit: int) -> Self:
         return replace(self, **{self.batch_field: min(limit, getattr(self, self.batch_field))})
 
+    def only(self, direction: str) -> Self:
+        return replace(self, direction=direction)
+
     def add_steps(self, steps: Steps) -> None:
         tensors = {name: Tensor(name, tensor, name) for name, tensor in self.tensors.items()}
         for one in self._chosen:
@@ -178,6 +184,14 @@ class Operation(ABC):
 def unit_gain(terms: int) -> tuple[float, float]:
     """A range for weights that keeps sums of so many terms near 1, where activations bend."""
     return 0, 2.0 ** round(math.log2(2 / math.sqrt(max(1, terms))))
+
+
+def undoing(name: str, factor: float, dtype: DType, operands: int = 1) -> tuple[float, float]:
+    """A range for so many operands that cancels a factor on their product, so that results stay in range."""
+    exponent = -math.log2(abs(factor or 1)) / operands
+    if abs(exponent) > (6 if dtype == FP16 else 40):
+        raise InputError(f"{name} = {factor:g} is too extreme to check in {dtype}; check with a value nearer 1")
+    return 0, 2.0 ** round(exponent)
 
 
 def present(*names: str | bool | None) -> tuple[str, ...]:

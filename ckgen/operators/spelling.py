@@ -15,6 +15,8 @@ _MOST_REPEATS = 1 << 16
 
 
 def spelt(value: Any) -> str:
+    if isinstance(value, tuple) and value and isinstance(value[0], str):
+        return ",".join(value)
     if isinstance(value, tuple):
         runs = ((item, len(list(run))) for item, run in itertools.groupby(value))
         return ",".join(f"{item}x{count}" if count > 1 else f"{item}" for item, count in runs) or "none"
@@ -26,11 +28,11 @@ def parsed(name: str, word: str, kind: Any) -> Any:
     if typing.get_origin(kind) is tuple:
         inner, items = typing.get_args(kind)[0], []
         for part in word.split(",") if word != "none" else ():
-            item, _, repeats = part.partition("x") if inner is int else (part, "", "")
-            if not 1 <= (count := parsed(name, repeats or "1", int)) <= _MOST_REPEATS:
+            item, times, repeats = part.partition("x") if inner is int else (part, "", "")
+            if not 1 <= (count := parsed(name, repeats if times else "1", int)) <= _MOST_REPEATS:
                 raise InputError(f"{name}: {count} repeats are impossible; use 1 to {_MOST_REPEATS}")
             items += [parsed(name, item, inner)] * count
-        return tuple(items)
+        return tuple(items if inner is int else dict.fromkeys(items))
     if kind is int:
         if not re.fullmatch(r"-?[0-9]{1,15}", word):
             raise InputError(f"{name}: {word[:40]!r} is not a whole number of up to 15 digits")

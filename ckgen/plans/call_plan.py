@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ckgen.calls import Call
+from ckgen.checking.arrays import view
 from ckgen.devices import open_device, open_gpu
 from ckgen.devices.base import Gpu
 from ckgen.errors import InputError, UnavailableError
@@ -58,9 +60,7 @@ class Plan:
         if tensors.keys() != slots.keys():
             raise InputError(f"this plan takes {', '.join(slots)}, not {', '.join(tensors) or 'nothing'}")
         if all(isinstance(one, np.ndarray) for one in tensors.values()):
-            arguments = {name: Argument.of(name, one, written=name in self.results) for name, one in tensors.items()}
-            for name, argument in arguments.items():
-                slots[name].require(argument.type)
+            arguments = {name: self._on_host(name, one) for name, one in tensors.items()}
             run_on_arrays(self._solution, self._binary, arguments)
             return
         if ordinal is None:
@@ -71,6 +71,18 @@ class Plan:
         addresses = [slot.address(tensors[name], stream) for name, slot in slots.items()]
         addresses.append(workspace_address(workspace, needed, ordinal, stream) if needed else 0)
         self._executable.launch_again(tuple(addresses), stream)
+
+    def _on_host(self, name: str, array: Any) -> Argument:
+        """An input goes to the device anyway, so it may lie otherwise than planned."""
+        slot, is_result = self._slots[name], name in self.results
+        argument, wanted = Argument.of(name, array, written=is_result), slot.type
+        if not is_result and not wanted.overlaps_itself and argument.type.strides != wanted.strides:
+            slot.require(replace(argument.type, strides=wanted.strides))
+            copy = view(np.empty(wanted.span_bytes, np.uint8), wanted)
+            copy[...] = array
+            argument = Argument.of(name, copy)
+        slot.require(argument.type)
+        return argument
 
     def __repr__(self) -> str:
         problem = self._solution.problem

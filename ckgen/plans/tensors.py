@@ -140,7 +140,7 @@ def workspace_address(value: Any, needed: int, ordinal: int | None, stream: int)
 def too_small(size: int, needed: int) -> InputError:
     return InputError(
         f"the workspace has {size:,} bytes, and the plan needs {needed:,}; "
-        "pass one of plan.workspace_bytes, or build the plan with a workspace_limit"
+        "pass one of plan.workspace_bytes, or give a ConvPlan a workspace_limit"
     )
 
 

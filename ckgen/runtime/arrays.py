@@ -30,6 +30,8 @@ class Argument:
 
     @staticmethod
     def of(name: str, array: Any, *, written: bool = False) -> Argument:
+        if getattr(array, "is_meta", False):
+            raise InputError(f"{name} is a meta tensor, which only a ConvPlan takes; pass a real one")
         if dlpack.is_gpu_array(array):
             borrowed = dlpack.borrow(array)
             return Argument(borrowed.type, array, borrowed)

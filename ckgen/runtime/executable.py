@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ckgen.devices.base import Device, KernelCall
+from ckgen.devices.base import Device, Gpu, KernelCall, Module
 from ckgen.devices.tensor_map import TensorMap
 from ckgen.ir.expr import Expr
 from ckgen.ir.functions import evaluate
@@ -18,6 +19,8 @@ from ckgen.toolchain import Binary, compile_source
 
 Addresses = tuple[int, ...]
 """Of the problem's tensors in their order, and then of the workspace."""
+_modules: WeakKeyDictionary[Gpu, dict[bytes, Module]] = WeakKeyDictionary()
+"""A GPU keeps code for good, since a graph may use it. So the same code must not be loaded call after call."""
 
 
 def compile_solution(solution: Generated, compiler: str | None = None) -> Binary:
@@ -27,9 +30,7 @@ def compile_solution(solution: Generated, compiler: str | None = None) -> Binary
 class Executable:
     def __init__(self, solution: Generated, binary: Binary, device: Device) -> None:
         self.solution, self.device = solution, device
-        # A device that cannot run machine code interprets the program instead.
-        load_program = getattr(device, "load_program", None)
-        self.module = load_program(solution.program) if load_program else device.load(binary)
+        self.module = _load(solution, binary, device)
         self._launches = [one for one in solution.program.launches if solution.value(one.kernel.workgroups)]
         self._bound: Callable[[Addresses, int], None] | None = None
 
@@ -75,6 +76,17 @@ class Executable:
             value = evaluate(parameter.value, values) if values else self.solution.value(parameter.value)
             return np.uint32(value % 2**32).view(np.int32)
         return np.float32(getattr(self.solution.problem, parameter.name))
+
+
+def _load(solution: Generated, binary: Binary, device: Device) -> Any:
+    if load_program := getattr(device, "load_program", None):  # It cannot run machine code, and interprets the IR.
+        return load_program(solution.program)
+    if not isinstance(device, Gpu):
+        return device.load(binary)
+    loaded = _modules.setdefault(device, {})
+    if binary.code not in loaded:
+        loaded[binary.code] = device.load(binary)
+    return loaded[binary.code]
 
 
 def _places(launch: Launch, owners: list[str]) -> dict[int, tuple[int, int]]:

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -53,3 +54,9 @@ def test_what_does_not_apply_is_refused(capsys, words, message):
 def test_bench_times_each_beside_pytorch(capsys):
     for report in reports(invoke(capsys, "bench", *LINES, "--json")):
         assert report["ratio"] == report["pytorch_microseconds"] / report["microseconds"]
+
+
+def test_a_direction_picks_passes_and_the_source_lists_the_launches(capsys, tmp_path):
+    found = reports(invoke(capsys, "generate", *LINES, "--direction", "backward", "-o", tmp_path, "--json"))
+    assert [one["direction"] for one in found] == ["backward"] * 3 + ["backward_data", "backward_weight"]
+    assert re.search(r"// gelu_dx\w* dx=dx dy=dy x=x\n", next(tmp_path.glob("*activation_fp32*")).read_text())

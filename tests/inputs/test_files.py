@@ -82,7 +82,7 @@ def test_the_lines_around_a_bad_one_go_on(read):
 def test_a_file_without_a_problem_is_an_error(read, text):
     cases, (error,) = read(text, "latin-1")
     assert cases == []
-    assert error.startswith("f: no convolution problem found")
+    assert error.startswith("f: no problem found")
 
 
 def test_arguments_of_every_kind(tmp_path, monkeypatch):

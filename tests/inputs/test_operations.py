@@ -26,6 +26,12 @@ def test_spellings():
     [
         ("linaer bf16 rows=1 inputs=1 outputs=1", "did you mean linear?"),
         ("linear bf16 rows=1 input=1 outputs=1", "did you mean inputs?"),
+        ("linear in=3 out=4", "'in' is unknown"),
+        ("matmul bf16 m=8 n=8 k=8", "operator 'matmul' is unknown"),
+        ("gemm m=8 n=8 k=8 m=16", "given twice"),
+        ("gemm m=8 n=8 k=8 transpose_a=", "no value"),
+        ("linear rows=1 inputs=1 outputs=1 skip=dx,dw,dbias", "all left out"),
+        ("rnn batch_sizes=40000x60000 inputs=1 hidden=1", "past the limit"),
         ("linear bf16", "also needs rows=VALUE inputs=VALUE outputs=VALUE"),
         ("linear int8 rows=1 inputs=1 outputs=1", "int8 is not supported"),
         ("linear rows = 1 inputs=1 outputs=1", "without spaces"),
@@ -49,3 +55,11 @@ def test_a_bad_line_is_reported_and_the_others_are_kept(tmp_path, line, message)
 def test_a_logs_prose_is_no_problem():
     read = read_problems(["linear warmup steps=500\nactivation checkpointing=on\nrnn epoch 3\ngemm m=1 n=1 k=1"])
     assert (len(read.cases), read.errors) == (1, [])
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["layer norm rows=4 columns=8", 'ckgen check "layer_norm rows=4 columns=8"', "- layer_norm rows=4 columns=8"],
+)
+def test_a_line_among_other_text(line):
+    assert problem_of(line) == problem_of("layer_norm rows=4 columns=8")

@@ -6,6 +6,7 @@ import pytest
 from ckgen.blocks import math as kernel_math
 from ckgen.checking import Checker
 from ckgen.checking.arrays import view
+from ckgen.errors import InputError
 from ckgen.generator import matrix_steps
 from ckgen.operators import activation, layer_norm
 from ckgen.operators.operation import Operation
@@ -39,9 +40,9 @@ FAULTS = {
         (matrix_steps.Row, "means", means_from_zero),
         "wrong value",
     ),
-    "a forgotten epsilon": (
-        "layer_norm fp16 rows=8 columns=64 eps=0.001",
-        (layer_norm, "FloatParameter", lambda name: 0.0),
+    "the wrong epsilon": (
+        "layer_norm fp16 rows=8 columns=64",
+        (layer_norm, "FloatParameter", lambda name: 1e-6),
         "wrong value",
     ),
     "no accumulation": (
@@ -72,3 +73,17 @@ def test_one_lost_row_of_many_fails_a_gradient_in_bf16(lost):
         return {"dw": (dz.T @ x).astype(problem.dtype.numpy).ravel().view(np.uint8)}
 
     assert Checker(problem).check(run).passed == (not lost)
+
+
+@pytest.mark.parametrize("alpha", [1e-3, 1e3])
+def test_zeros_fail_whatever_alpha_is_and_an_extreme_one_is_refused(alpha):
+    def zeros(buffers):
+        return {"c": np.zeros_like(buffers["c"])}
+
+    assert not Checker(problem_of(f"gemm m=8 n=8 k=8 alpha={alpha}")).check(zeros).passed
+    with pytest.raises(InputError, match="too extreme to check"):
+        Checker(problem_of(f"gemm m=8 n=8 k=8 alpha={alpha**3}")).check(zeros)
+
+
+def test_a_right_layer_norm_passes_without_eps():
+    assert outcome_of(solution_for(problem_of("layer_norm rows=400 columns=2 eps=0"), "sm_90")).passed

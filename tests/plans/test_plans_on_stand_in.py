@@ -224,3 +224,28 @@ def test_a_search_uses_its_own_memory_and_rejects_kernels_that_write_nothing(dri
     assert driver.launches
     assert not {256, 512, 768, 1024} & set().union(*map(addresses_in, driver.launches))
     assert (plan.solution, set(driver.memory)) == (None, before)
+
+
+@on_stand_in()
+def test_a_plan_moves_every_part_of_a_tensor_with_it(driver):
+    net, gpu = ckgen.Rnn(64, 64, 2), open_gpu("sm_90")
+    x, weights = (
+        GpuArray(gpu, TensorType.packed(FP16, s, tuple(range(len(s))))) for s in ((3, 2, 64), (net.weight_count,))
+    )
+    plan = ckgen.Plan(net.forward, x, weights)
+    for turn in (1, 2):
+        addresses = {name: (turn << 40) + (place << 30) for place, name in enumerate(plan.tensors)}
+        driver.launches.clear()
+        plan.execute(**addresses, workspace=(turn << 50, plan.workspace_bytes))
+        assert len(driver.launches) == 2 * (1 + 1 + 3)
+        matrices = [{addresses["weights"] + number * 64 * 64 * 2} for number in (0, 1, 1, 1, 1, 2, 3, 3, 3, 3)]
+        assert all(wanted <= addresses_in(one) for wanted, one in zip(matrices, driver.launches, strict=True))
+
+
+@on_stand_in()
+def test_calling_a_function_again_loads_no_more_code(driver):
+    image, weight = (GpuArray(open_gpu("sm_90"), TensorType(FP16, *one[1:])) for one in (IMAGE, WEIGHT))
+    ckgen.conv_forward(image, weight, padding=1)
+    driver.calls.clear()
+    ckgen.conv_forward(image, weight, padding=1)
+    assert "cuLaunchKernelEx" in driver.calls and "cuModuleLoadData" not in driver.calls

@@ -20,7 +20,7 @@ from ckgen.operators.convolution.geometry import static_geometry
 from ckgen.operators.convolution.in_pytorch import run_in_pytorch
 from ckgen.operators.convolution.problem import Convolution, Direction
 from ckgen.operators.functions import Function
-from ckgen.operators.operation import Estimates, Operation, Pass, Peer, Shape, Tensors, present, unit_gain
+from ckgen.operators.operation import Estimates, Operation, Pass, Peer, Shape, Tensors, present, undoing, unit_gain
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,7 +117,9 @@ class FusedConvolution(Operation):
         return {convolution.result: value + known[convolution.result] * self.beta if self.beta else value}
 
     def data_range(self, name: str) -> tuple[float, float]:
-        return unit_gain(self.convolution.terms) if name == "w" else (0, 1)
+        if name == "w":
+            return unit_gain(self.convolution.terms)
+        return undoing("alpha", self.alpha, self.dtype) if name in self.convolution.operands else (0, 1)
 
     def in_pytorch(self, torch: Any, tensors: Mapping[str, Any]) -> Peer:
         convolution, aten = self.convolution, torch.ops.aten

@@ -69,8 +69,8 @@ class Buffers:
 
     def parameters(self, weights: Any) -> dict[str, Any]:
         """Views of a flat array of weights, or of their gradients, under the names that PyTorch gives them."""
-        if tuple(weights.shape) != (size := size_of(self.weights),):
-            raise InputError(f"the weights have shape {tuple(weights.shape)}, but this network's have ({size},)")
+        if (shape := tuple(getattr(weights, "shape", ()))) != (size := size_of(self.weights),):
+            raise InputError(f"the weights have shape {shape}, but this network's are an array of ({size},)")
         return {
             f"{name}_l{layer}{'_reverse' * direction}": part.of(weights)[direction * self.hidden :][: self.hidden]
             for (name, layer), part in self.weights.items()

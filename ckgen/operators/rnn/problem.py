@@ -96,6 +96,14 @@ class Recurrent(Operation):
         module = torch.nn.RNN(
             self.inputs, self.hidden, self.layers, device=weights.device, dtype=weights.dtype, **settings
         )
+        # Only for these types does PyTorch keep the weights in one block; otherwise cuDNN repacks them every call.
+        flat_types = torch.backends.cudnn.CUDNN_TENSOR_DTYPES
+        added = {weights.dtype} - flat_types
+        flat_types |= added
+        try:
+            module.flatten_parameters()
+        finally:
+            flat_types -= added
         given = self.buffers.parameters(weights)
         with torch.no_grad():
             for name, parameter in module.named_parameters():

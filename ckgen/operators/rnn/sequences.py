@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 from ckgen.errors import InputError
 
+MOST_ROWS = 2**30
+"""Keeps a row, plus a tile's overhang, within the 32 bits of a launch's argument and of TMA's coordinates."""
+
 
 class Rows(NamedTuple):
     offset: int
@@ -26,6 +29,8 @@ class Sequences:
     def __post_init__(self) -> None:
         if not self.batch_sizes or min(self.batch_sizes) < 1:
             raise InputError("batch_sizes needs a time step or more, each with at least 1 sequence")
+        if self.total > MOST_ROWS:
+            raise InputError(f"batch_sizes add up to {self.total:,}, past the limit of {MOST_ROWS:,}; split the batch")
         for step, (before, after) in enumerate(itertools.pairwise(self.batch_sizes), 1):
             if after > before:
                 raise InputError(
