@@ -67,11 +67,11 @@ def check_case(pair: tuple[Case, Request], sampled: bool | None = None) -> dict[
     try:
         asked = solution = request.generate(case.problem)
         if is_sampled := checks.needs_sampling(solution) if sampled is None else sampled:
-            if not isinstance(asked, Solution):
-                raise InputError("only plain convolutions can be sampled; leave --sampled out")
+            if not checks.can_be_sampled(asked):
+                raise InputError("only plain convolutions without relayout can be sampled; leave --sampled out")
             solution = with_short_workgroups(asked, _fixed_options(request))
         else:
-            sampling = "leave --full out to check sampled tiles, or " * isinstance(solution, Solution)
+            sampling = "leave --full out to check sampled tiles, or " * checks.can_be_sampled(solution)
             require_time(solution, f"{sampling}use a smaller batch (--batch)")
             require_memory(case.problem, solution.workspace_bytes * runs_on_model(request.target.name))
         binary = compile_solution(solution, request.compiler)

@@ -63,6 +63,8 @@ class Instance:
     """For backward data: strides along depth, height and width whose pixels make one row of the GEMM."""
     pack_b: bool | None = None
     """Whether a kernel first copies B into the workspace as a plain matrix."""
+    relayout: bool | None = None
+    """Whether kernels first copy awkward tensors into the workspace, channels last, and copy the result back."""
     direct: tuple[int, int] | None = None
     """For a depthwise layer, in place of a GEMM: the pixels and the channels of a thread."""
     shapes: Literal["static", "runtime"] = "static"

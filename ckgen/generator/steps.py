@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from ckgen.blocks.plan import KernelPlan
-from ckgen.config.instance import Instance
 from ckgen.descriptors.tensor import Tensor
 from ckgen.descriptors.views import GemmBatch
 from ckgen.dtypes import DType, TensorType
@@ -37,7 +36,7 @@ class Steps:
     def __init__(self, target: Target, plan: Callable[[GemmBatch], KernelPlan] | None = None) -> None:
         """`plan` chooses for each GEMM, if there are any."""
         self.target, self._plan = target, plan
-        self.instances: list[Instance] = []
+        self.plans: list[KernelPlan] = []
         self._notes: list[str] = []
         self._kernels: dict[str, Kernel] = {}
         self._launches: list[Launch] = []
@@ -57,7 +56,7 @@ class Steps:
         assert self._plan
         plan = self._plan(gemms)
         program = trace_program(plan, follows=True)
-        self.instances.append(plan.instance)
+        self.plans.append(plan)
         self._notes += [f"{gemms.name}: {program.title[0]}", *gemms.notes]
         # Its own workspace is needed only while it runs, so later steps may have the same memory.
         own = {part.buffer.name for part in (plan.partials, plan.packing) if part}

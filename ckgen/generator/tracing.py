@@ -22,6 +22,8 @@ from ckgen.targets import Target
 
 
 def plan_for(gemms: GemmBatch, instance: Instance, target: Target) -> KernelPlan:
+    if instance.relayout:
+        raise NotApplicableError("relayout applies only where a plain convolution is generated whole; leave it out")
     if instance.direct:
         raise NotApplicableError(f"direct = {as_text(instance.direct)} has no GEMM and no LDS, which this needs")
     return plan_kernel(gemms, instance, target, load_pipeline(instance.pipeline).copies)

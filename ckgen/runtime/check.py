@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from ckgen.checking import Checker, Method, Verdict
 from ckgen.checking.memory import bytes_needed
@@ -30,8 +31,12 @@ class Outcome:
     method: str
 
 
+def can_be_sampled(solution: Generated) -> TypeGuard[Solution]:
+    return isinstance(solution, GemmSolution | DirectSolution)
+
+
 def needs_sampling(solution: Generated) -> bool:
-    if not isinstance(solution, Solution):
+    if not can_be_sampled(solution):
         return False
     size = bytes_needed(solution.problem) + solution.workspace_bytes
     is_large = size > FULL_BYTES or modelled_seconds(solution) > FULL_SECONDS

@@ -49,6 +49,6 @@ def compose(problem: Operation, target: Target, instance: Instance | None, optio
     steps = Steps(target, plan)
     problem.add_steps(steps)
     program = steps.program(f"{problem.direction} of {problem.name} for {target}")
-    if (instance or options) and program.kernels and not steps.instances:
+    if (instance or options) and program.kernels and not steps.plans:
         raise InputError(f"an instance and its options describe a GEMM, and {problem.keyword} has none; leave them out")
-    return Composition(problem, program, tuple(steps.instances))
+    return Composition(problem, program, tuple(one.instance for one in steps.plans))

@@ -6,7 +6,7 @@ import functools
 import operator
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +25,7 @@ from ckgen.operators.convolution.depthwise import Depthwise, is_depthwise
 from ckgen.operators.convolution.gemms import convolution_gemms
 from ckgen.operators.convolution.geometry import runtime_geometry, shape_values, static_geometry
 from ckgen.operators.convolution.problem import Convolution, Direction
+from ckgen.operators.convolution.relayout import add_relaid_steps, relaid
 from ckgen.runtime.generated import Generated
 from ckgen.runtime.ranking import first_that_applies, ranked_defaults, suits
 from ckgen.targets import Target
@@ -62,6 +63,15 @@ class DirectSolution(Solution):
 
 
 @dataclass(frozen=True)
+class RelaidSolution(Solution):
+    inner: KernelPlan = field(repr=False)
+
+    @property
+    def splits(self) -> int:
+        return self.value(self.inner.tile_map.counts["split"])
+
+
+@dataclass(frozen=True)
 class GemmSolution(Solution):
     plan: KernelPlan = field(repr=False)
 
@@ -88,11 +98,26 @@ def _gemms_of(problem: Convolution, shapes: str) -> GemmBatch:
 def solve(problem: Convolution, target: Target, instance: Instance) -> Solution:
     """Raises `InputError` if the instance is impossible, and `NotApplicableError` if it cannot serve this problem."""
     if not instance.direct:
-        return solve_as_gemm(problem, target, instance)
+        return (_solve_relaid if instance.relayout else solve_as_gemm)(problem, target, instance)
     direct, steps = Depthwise.planned(problem, instance, target), Steps(target)
     direct.add_steps(steps, f"conv_{problem.direction}_{checked_name(instance.name)}", instance.occupancy)
     program = steps.program(heading(instance, target), f"Depthwise convolution, {problem.direction}: {problem.name}")
     return DirectSolution(problem, program, instance, direct)
+
+
+def _solve_relaid(problem: Convolution, target: Target, instance: Instance) -> RelaidSolution:
+    if instance.shapes == "runtime":
+        raise NotApplicableError("relayout is specialised to a shape; leave it out, or use shapes=static")
+    if relaid(problem) == problem or not problem.batch:
+        raise NotApplicableError("relayout does not apply: no tensor needs a copy; leave it out")
+    steps = Steps(target, lambda gemms: plan_for(gemms, replace(instance, relayout=None), target))
+    add_relaid_steps(problem, steps)
+    return RelaidSolution(problem, steps.program(heading(instance, target)), instance, *steps.plans)
+
+
+def relaid_instances(problem: Convolution, target: Target, options: Mapping[str, Any]) -> Iterator[Instance]:
+    others = {key: value for key, value in options.items() if option_named(key) != "relayout"}
+    return (replace(one, relayout=True) for one in gemm_instances(relaid(problem), target, others))
 
 
 def solve_as_gemm(problem: Convolution, target: Target, instance: Instance) -> GemmSolution:
@@ -132,6 +157,8 @@ def planned(problem: Convolution, target: Target, instance: Instance) -> Instanc
     """Raises `InputError` where `solve` would before it traces."""
     if instance.direct:
         Depthwise.planned(problem, instance, target)
+    elif instance.relayout:
+        planned(relaid(problem), target, replace(instance, relayout=None))
     else:
         plan_for(gemms_of(problem, instance.shapes), instance, target)
     return instance
@@ -142,6 +169,9 @@ def default_instances(problem: Convolution, target: Target, options: Mapping[str
     if (asked := with_options(Instance("direct"), options)).direct:
         yield asked
         return
+    if asked.relayout:
+        yield from relaid_instances(problem, target, options)
+        return
     if not options:
         yield from _tuned(problem, target)
         strips = Depthwise.promising(problem) if is_depthwise(problem) and problem.groups > 1 else []
@@ -151,7 +181,11 @@ def default_instances(problem: Convolution, target: Target, options: Mapping[str
 
 def gemm_instances(problem: Convolution, target: Target, options: Mapping[str, Any]) -> Iterator[Instance]:
     keys = set(map(option_named, options))
-    yield from (with_options(one, options) for one in _tuned(problem, target) if not one.direct and suits(one, options))
+    yield from (
+        with_options(one, options)
+        for one in _tuned(problem, target)
+        if not (one.direct or one.relayout) and suits(one, options)
+    )
     yield from ranked_defaults(
         gemms_of(problem), target, options, lambda tma: _arrangements(problem, target, tma, keys)
     )

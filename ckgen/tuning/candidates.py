@@ -14,9 +14,11 @@ from ckgen.errors import InputError, NotApplicableError
 from ckgen.generator.planning import arranged, count_tiles
 from ckgen.ir.expr import bounds
 from ckgen.operators.convolution.problem import Convolution, Direction
+from ckgen.operators.convolution.relayout import relaid
+from ckgen.runtime.effort import runs_on_model
 from ckgen.runtime.ranking import modelled_cost, uses_tma
 from ckgen.runtime.request import Request
-from ckgen.runtime.solution import PHASE_BY_PHASE, Solution, default_instances, gemms_of, planned, solve
+from ckgen.runtime.solution import PHASE_BY_PHASE, Solution, default_instances, gemm_instances, gemms_of, planned, solve
 from ckgen.targets import Target
 
 HOPELESS_COST = 3.0
@@ -54,10 +56,14 @@ class Space:
         given = set(map(option_named, options))
         others = list(ranked)
         yield from [one for one in others if one.direct][:most]
-        for instance in self._pruned(problem, [one for one in (first, *others) if not one.direct])[:most]:
+        for instance in self._pruned(problem, [one for one in (first, *others) if not (one.direct or one.relayout)])[
+            :most
+        ]:
             for changes in _variants(problem, instance, self.target, self.deterministic):
                 if not given & changes.keys():
                     yield with_options(instance, changes)
+        if not options and not runs_on_model(self.target.name):  # Only a clock can say whether copies pay.
+            yield from self._relaid(problem)[:most]
 
     def solve(self, problem: Convolution, instance: Instance) -> Solution:
         """Raises `InputError` with the reason. Unless `split_k` is set, K is split less to meet the workspace limit."""
@@ -73,6 +79,12 @@ class Space:
             f"it needs {solution.workspace_bytes:,} bytes of workspace, above the limit of {limit:,}; "
             "raise the limit, or lower split_k"
         )
+
+    def _relaid(self, problem: Convolution) -> list[Instance]:
+        if (inner := relaid(problem)) == problem:
+            return []
+        instances = self._pruned(inner, list(gemm_instances(inner, self.target, {})))
+        return [replace(one, relayout=True) for one in instances]
 
     def _pruned(self, problem: Convolution, shipped: list[Instance]) -> list[Instance]:
         """Threads never beat TMA where it applies. If nothing applies, all are kept, so that each gives its reason."""

@@ -90,7 +90,7 @@ def with_views(draw, problems):
     problem = draw(problems)
     if isinstance(problem, FusedConvolution):
         return problem
-    problem = replace(problem, direction=draw(st.sampled_from([problem.direction] * 3 + list(problem.passes))))
+    problem = problem.only(draw(st.sampled_from([problem.direction] * 3 + list(problem.passes))))
     name, usual = draw(st.sampled_from(list(problem.tensors.items())))
     axes = tuple(range(len(usual.shape)))
     padded = TensorType.packed(usual.dtype, tuple(length + 8 for length in usual.shape), axes)
