@@ -14,9 +14,10 @@ from ckgen.checking.arrays import Bytes
 from ckgen.devices.interpreter import Interpreter
 from ckgen.errors import NotApplicableError
 from ckgen.inputs import read_problems
+from ckgen.runtime.defaults import choose
 from ckgen.runtime.executable import Executable
 from ckgen.runtime.host_run import HostRunner
-from ckgen.runtime.solution import Solution, choose
+from ckgen.runtime.solution import Solution
 from ckgen.targets import TARGETS
 
 

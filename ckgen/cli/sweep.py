@@ -21,9 +21,9 @@ from ckgen.config.options import with_options
 from ckgen.errors import InputError
 from ckgen.generator.pipeline_files import load_pipeline
 from ckgen.operators.convolution.problem import Convolution
+from ckgen.runtime.defaults import choose_gemm
 from ckgen.runtime.parallel import workers
 from ckgen.runtime.request import Request
-from ckgen.runtime.solution import choose_gemm
 from ckgen.sweep.plot import require_plot, write_plot
 from ckgen.sweep.results import Sweep
 from ckgen.sweep.run import Effort, run_sweep

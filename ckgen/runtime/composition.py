@@ -15,9 +15,9 @@ from ckgen.generator.steps import Steps
 from ckgen.generator.tracing import plan_for
 from ckgen.operators.convolution.fused import FusedConvolution
 from ckgen.operators.operation import Operation
+from ckgen.runtime.defaults import gemm_instances
 from ckgen.runtime.generated import Generated
 from ckgen.runtime.ranking import first_that_applies, ranked_defaults
-from ckgen.runtime.solution import gemm_instances
 from ckgen.targets import Target
 
 

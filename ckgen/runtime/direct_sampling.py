@@ -11,7 +11,7 @@ from ckgen.checking.arrays import Array
 from ckgen.checking.patches import Patch
 from ckgen.dtypes import FP32
 from ckgen.errors import InputError
-from ckgen.operators.convolution.depthwise import THREADS, Depthwise
+from ckgen.operators.convolution.depthwise_plan import THREADS, Depthwise
 from ckgen.operators.convolution.point_reference import term_shape
 from ckgen.operators.convolution.probes import probed_terms, probes
 from ckgen.runtime.sampling import MOST_PACKED_BYTES, Sample

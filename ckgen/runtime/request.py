@@ -16,9 +16,10 @@ from ckgen.generator.pipeline_files import load_pipeline
 from ckgen.operators.convolution.problem import Convolution
 from ckgen.operators.problem import Problem
 from ckgen.runtime.composition import compose
+from ckgen.runtime.defaults import choose, choose_gemm
 from ckgen.runtime.generated import Generated
 from ckgen.runtime.records import recorded_solution
-from ckgen.runtime.solution import GemmSolution, Solution, choose, choose_gemm, solve, solve_as_gemm
+from ckgen.runtime.solution import GemmSolution, Solution, solve, solve_as_gemm
 from ckgen.targets import Target, target_named
 
 

@@ -15,10 +15,11 @@ from ckgen.generator.planning import arranged, count_tiles
 from ckgen.ir.expr import bounds
 from ckgen.operators.convolution.problem import Convolution, Direction
 from ckgen.operators.convolution.relayout import relaid
+from ckgen.runtime.defaults import PHASE_BY_PHASE, default_instances, gemm_instances
 from ckgen.runtime.effort import runs_on_model
 from ckgen.runtime.ranking import modelled_cost, uses_tma
 from ckgen.runtime.request import Request
-from ckgen.runtime.solution import PHASE_BY_PHASE, Solution, default_instances, gemm_instances, gemms_of, planned, solve
+from ckgen.runtime.solution import Solution, gemms_of, planned, solve
 from ckgen.targets import Target
 
 HOPELESS_COST = 3.0

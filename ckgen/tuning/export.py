@@ -6,7 +6,8 @@ import json
 from collections.abc import Sequence
 
 from ckgen.config.instance_files import FORMAT
-from ckgen.runtime.solution import Solution, shape_key
+from ckgen.runtime.defaults import shape_key
+from ckgen.runtime.solution import Solution
 from ckgen.tuning.candidates import as_shipped
 
 

@@ -1,7 +1,5 @@
 """Every operator's kernels against its reference."""
 
-import os
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -10,9 +8,9 @@ from ckgen.analysis.machine_code import inspect_program
 from ckgen.runtime.executable import compile_solution
 from ckgen.targets import TARGETS
 from tests.operators.operations import DTYPES, STRATEGIES, problem_of, with_views
-from tests.running import assert_right, solution_for
+from tests.running import assert_right, outcome_of, solution_for
+from tests.toolchain.rocm import require
 
-EXAMPLES = int(os.environ.get("CKGEN_EXAMPLES", 4))
 EVERYTHING = [
     "gemm {} m=70 n=72 k=600 batch=2 transpose_a transpose_b alpha=0.5 beta=2",
     "linear {} rows=300 inputs=64 outputs=72 activation=gelu accumulate=dw,dbias",
@@ -30,7 +28,7 @@ FULL_SIZE = [
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("strategy", STRATEGIES)
-@settings(max_examples=EXAMPLES)
+@settings(max_examples=5)
 @given(data=st.data())
 def test_random_problems(strategy, dtype, data):
     assert_right(data.draw(with_views(strategy(dtype))), data.draw(st.sampled_from(list(TARGETS))))
@@ -40,6 +38,13 @@ def test_random_problems(strategy, dtype, data):
 @pytest.mark.parametrize("line", EVERYTHING)
 def test_all_features_together(line, target, dtype):
     assert_right(problem_of(line.format(dtype)), target)
+
+
+@pytest.mark.parametrize("line", [EVERYTHING[1], EVERYTHING[2]])
+def test_hiprtc_takes_the_functions_and_reductions(line):
+    require("gfx942", "hiprtc")
+    solution = solution_for(problem_of(line.format("fp16")))
+    assert (outcome := outcome_of(solution, compile_solution(solution, "hiprtc"))).passed, outcome.message
 
 
 @pytest.mark.gpu

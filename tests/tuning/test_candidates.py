@@ -6,9 +6,9 @@ from ckgen.config.instance import Instance
 from ckgen.config.instance_files import shipped_instances, tuned_choices
 from ckgen.config.options import options_of, with_options
 from ckgen.inputs import read_problems
+from ckgen.runtime.defaults import shape_key
 from ckgen.runtime.records import kernel_digest
 from ckgen.runtime.request import Request
-from ckgen.runtime.solution import shape_key
 from ckgen.tuning.candidates import Space, as_shipped, uses_tma
 
 RESNET = [case.problem for case in read_problems([str(Path(__file__).parents[2] / "benchmarks/resnet50.txt")]).cases]

@@ -11,7 +11,8 @@ import ckgen
 from ckgen.devices import open_device
 from ckgen.dtypes import BF16, FP16, FP32
 from ckgen.errors import InputError
-from ckgen.operators.convolution.depthwise import Depthwise
+from ckgen.operators.convolution.depthwise import DepthwiseKernels
+from ckgen.operators.convolution.depthwise_plan import Depthwise
 from ckgen.operators.convolution.problem import Convolution, Direction, Layout, Window
 from ckgen.runtime.check import check_sampled
 from ckgen.runtime.executable import Executable, compile_solution
@@ -68,8 +69,10 @@ def test_it_is_the_default_and_is_sampled_past_4_gib(direction):
 
 @pytest.mark.parametrize("direction", Direction)
 def test_a_sample_finds_a_lost_tap(direction, monkeypatch):
-    sources = Depthwise._sources
-    monkeypatch.setattr(Depthwise, "_sources", lambda *arguments: ((0, source) for _, source in sources(*arguments)))
+    sources = DepthwiseKernels._sources
+    monkeypatch.setattr(
+        DepthwiseKernels, "_sources", lambda *arguments: ((0, source) for _, source in sources(*arguments))
+    )
     outcome = sampled(solution_for(layer(direction, 64)))
     assert not outcome.passed and "computed by workgroup" in outcome.message
 

@@ -1,0 +1,129 @@
+"""How threads share a depthwise layer; see `depthwise`. Nothing here is traced."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from ckgen.config.instance import Instance
+from ckgen.config.options import as_text, options_of
+from ckgen.dtypes import FP32
+from ckgen.errors import InputError, NotApplicableError
+from ckgen.ir.functions import ceil_div
+from ckgen.operators.convolution.problem import Convolution, Sizes
+from ckgen.targets import Target
+
+THREADS = 128
+_OPTIONS = ("direct", "split_k", "occupancy")
+_MOST_SUMS, _USUAL_SUMS = 256, 56
+_LONGEST_SPAN = 96
+_MOST_PARTIAL_BYTES = 48 << 20
+_RESIDENT_THREADS = 384
+"""On a compute unit, at up to 168 registers each."""
+_LONGEST_SPLIT = 256
+"""Strips. More splits cost little once the input is this much larger than their sums."""
+
+
+def is_depthwise(problem: Convolution) -> bool:
+    return problem.in_channels == problem.out_channels == problem.groups
+
+
+@dataclass(frozen=True)
+class Depthwise:
+    problem: Convolution
+    pixels: int
+    channels: int
+    splits: int = 1
+
+    @staticmethod
+    def planned(problem: Convolution, instance: Instance, target: Target) -> Depthwise:
+        assert instance.direct
+        if others := [key for key in options_of(instance) if key not in _OPTIONS]:
+            raise InputError(f"{others[0]} describes a GEMM, and direct has none; leave one of them out")
+        if not is_depthwise(problem):
+            raise NotApplicableError("direct needs one channel and one filter in each group; leave it out")
+        plan = Depthwise(problem, *instance.direct)
+        if reason := plan._refusal():
+            raise NotApplicableError(f"direct = {as_text(instance.direct)} does not apply: {reason}")
+        if problem.result != "w":
+            if (instance.split_k or 1) > 1:
+                raise NotApplicableError("with direct, split_k applies only to backward weight; leave it out")
+            return plan
+        filling = min(target.compute_units * _RESIDENT_THREADS // plan.threads, plan.strips // 2)
+        fitting = _MOST_PARTIAL_BYTES // (problem.w.size * FP32.bytes)
+        wanted = instance.split_k or max(1, min(fitting, max(filling, ceil_div(plan.strips, _LONGEST_SPLIT))))
+        return replace(plan, splits=max(1, ceil_div(plan.strips, replace(plan, splits=wanted).strips_of_a_split)))
+
+    @staticmethod
+    def promising(problem: Convolution) -> list[tuple[int, int]]:
+        """Values of the option `direct`, by the modelled number of instructions."""
+        plans = (Depthwise(problem, pixels, channels) for pixels in range(1, 17) for channels in (8, 4, 2, 1))
+        fitting = [one for one in plans if not one._refusal() and one._held * one.channels <= _USUAL_SUMS]
+        return [(one.pixels, one.channels) for one in sorted(fitting, key=Depthwise._instructions)]
+
+    @property
+    def lengths(self) -> Sizes:
+        """The digits of a thread's number, slowest first."""
+        vectors = self.problem.groups // self.channels
+        if self.problem.result == "w":
+            return self.splits, *self.problem.taps[:-1], vectors
+        return *self.strip_lengths, vectors
+
+    @property
+    def threads(self) -> int:
+        return math.prod(self.lengths)
+
+    @property
+    def strip_lengths(self) -> Sizes:
+        """Images, the spatial lengths before the width, and strips across it."""
+        *outer, width = self._own_lengths
+        return self.problem.batch, *outer, ceil_div(width, self.pixels)
+
+    @property
+    def strips(self) -> int:
+        return math.prod(self.strip_lengths)
+
+    @property
+    def strips_of_a_split(self) -> int:
+        return max(1, int(ceil_div(self.strips, self.splits)))
+
+    @property
+    def _own_lengths(self) -> Sizes:
+        """Of the tensor that is cut into strips."""
+        return self.problem.image if self.problem.result == "x" else self.problem.output
+
+    @property
+    def window(self) -> tuple[int, int, int]:
+        window = self.problem.window
+        return window.stride[-1], window.dilation[-1], window.pad_before[-1]
+
+    @property
+    def span(self) -> range:
+        """The pixels of the other tensor that the first strip meets."""
+        stride, dilation, padding = self.window
+        reach = (self.problem.taps[-1] - 1) * dilation
+        if self.problem.result == "x":
+            first = ceil_div(padding - reach, stride)
+            return range(first, max(first, (self.pixels - 1 + padding) // stride) + 1)
+        return range(-padding, (self.pixels - 1) * stride + reach - padding + 1)
+
+    @property
+    def _held(self) -> int:
+        """Sums or weights for each channel, whichever are more."""
+        return max(self.pixels, self.problem.taps[-1])
+
+    def _refusal(self) -> str | None:
+        stride = self.window[0]
+        if self.channels not in (1, 2, 4, 8) or self.problem.groups % self.channels:
+            return f"its channels must be 1, 2, 4 or 8, and divide {self.problem.groups}"
+        if self.problem.result == "x" and self.pixels % stride:
+            return f"its pixels must be a multiple of the stride, {stride}"
+        if len(self.span) > _LONGEST_SPAN or self._held * self.channels > _MOST_SUMS:
+            return f"a thread would hold {len(self.span) + self._held} pixels and taps; use fewer, or a GEMM"
+        return None
+
+    def _instructions(self) -> float:
+        """For one row of one channel, and one row of the filter."""
+        products = self.pixels * self.problem.taps[-1] / (self.window[0] if self.problem.result == "x" else 1)
+        loads = len(self.span) + (self.pixels if self.problem.result == "w" else self.problem.taps[-1])
+        return self.strip_lengths[-1] * (products + loads + (2 * loads + 20) / self.channels)
