@@ -20,7 +20,7 @@ def space(target="sm_90", **options):
 
 def test_pruning_keeps_the_instance_of_every_timed_winner(monkeypatch):
     winners = tuned_choices("sm_90")
-    monkeypatch.setattr("ckgen.runtime.solution.tuned_choices", lambda target: {})
+    monkeypatch.setattr("ckgen.runtime.defaults.tuned_choices", lambda target: {})
     timed = [problem for problem in RESNET if (problem.direction, shape_key(problem)) in winners]
     assert len(timed) >= 44
     for problem in timed:
