@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import re
 import typing
 from collections.abc import Sequence
@@ -36,11 +37,17 @@ def find_operation(line: str) -> tuple[str, str] | None:
         return None
     word, rest = re.sub("[ -]", "_", start["word"].lower()), line[start.end() :]
     is_one = bool(start["type"] and (word in OPERATIONS or _SIZE.match(line, start.end("type"))))
-    for keyword in difflib.get_close_matches(word[:40], OPERATIONS, 1, cutoff=0.75):
+    for keyword in _nearest(word[:40], tuple(OPERATIONS)):
         needed = "|".join(one.name for one in fields(OPERATIONS[keyword]) if one.default is MISSING)
         has_sizes = _SIZE.match(rest) and len(_SIZE.findall(rest)) > 1
         is_one = is_one or bool(has_sizes or re.search(rf"\s(?:{needed})\s*=", rest, re.IGNORECASE))
     return (word, rest) if is_one else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _nearest(word: str, keywords: tuple[str, ...]) -> list[str]:
+    """A log's lines start with the same few words."""
+    return difflib.get_close_matches(word, keywords, 1, cutoff=0.75)
 
 
 def parse_operation(keyword: str, words: Sequence[str]) -> Operation:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -58,6 +59,8 @@ def uses_tma(instance: Instance) -> bool:
 
 def suits(instance: Instance, options: Mapping[str, Any]) -> bool:
     """Some options are only for threads' copies, or only for TMA."""
+    if not options:
+        return True
     wanted, keys = with_options(Instance(), options), set(map(option_named, options))
     if "pipeline" in keys or any(key.startswith(("a.", "b.")) for key in keys) or wanted.shapes == "runtime":
         return uses_tma(instance) == uses_tma(wanted)
@@ -68,10 +71,11 @@ def ranked_defaults(
     gemms: GemmBatch,
     target: Target,
     options: Mapping[str, Any],
-    arrangements: Callable[[bool], Iterable[Mapping[str, Any]]] = lambda tma: [{}],
-) -> list[Instance]:
+    arrangements: Callable[[bool], Sequence[Mapping[str, Any]]] = lambda tma: [{}],
+) -> Iterator[Instance]:
     """The target's default instances, in each of the `arrangements` for TMA or for threads, and then with `options`."""
     tile = with_options(Instance(), options).tile if "tile" in map(option_named, options) else None
+    arrangements = functools.cache(arrangements)
     defaults = (entry.instance for entry in shipped_instances().values() if target.name in entry.default_on)
     found = [
         replace(one, **changes) for one in defaults if suits(one, options) for changes in arrangements(uses_tma(one))
@@ -81,7 +85,7 @@ def ranked_defaults(
     def rank(one: Instance) -> tuple[bool, bool, float]:
         return tile not in (None, one.tile), not uses_tma(one), modelled_cost(gemms, one, target, uses_tma(one))
 
-    return [with_options(one, options) for one in sorted(found, key=rank) or [Instance()]]
+    return (with_options(one, options) for one in sorted(found, key=rank) or [Instance()])
 
 
 def first_that_applies(attempt: Callable[[Instance], Result], instances: Iterable[Instance]) -> Result:
