@@ -24,7 +24,7 @@ from ckgen.descriptors.views import View
 from ckgen.dtypes import FP32
 from ckgen.generator.matrix_steps import Matrix, each_element, sum_columns
 from ckgen.generator.steps import Steps
-from ckgen.ir.expr import AnyIndex, Index
+from ckgen.ir.expr import AnyIndex, Expr, Index
 from ckgen.ir.functions import ceil_div, equal, inside, minimum
 from ckgen.ir.trace import Trace, comment, keep, let, loop, registers, unrolled, update, when
 from ckgen.ir.values import FloatParameter, Registers, Splat, Value
@@ -57,7 +57,7 @@ class DepthwiseKernels:
             sums, channel = self._zeros(self.plan.pixels), vector * self.plan.channels
             for row in loop(math.prod(problem.taps[:-1]), name="filter_row"):
                 there, meets = self._rows_met(outer, to_digits(row, problem.taps[:-1]) if outer else [])
-                with when(meets):
+                for _ in _if_ever(meets):
                     weights = registers("weights", FP32, self.plan.channels, length)
                     for tap in unrolled(length, "tap"):
                         place = Place(row * length + tap, channel, self.plan.channels)
@@ -81,7 +81,7 @@ class DepthwiseKernels:
                 image, *outer, strip = map(let, ("image", *self._row_names, "strip"), digits)
                 there, meets = self._rows_met(outer, taps)
                 meets = meets & (number < self.plan.strips)
-                with when(meets):
+                for _ in _if_ever(meets):
                     met = self._load_span(image, there, strip, channel)
                     for pixel in unrolled(self.plan.pixels, "pixel"):
                         place = Place(strip * self.plan.pixels + pixel, channel, self.plan.channels)
@@ -161,3 +161,10 @@ class DepthwiseKernels:
     @property
     def _row_names(self) -> tuple[str, ...]:
         return tuple(axis.input if self.problem.result == "x" else axis.output for axis in self._geometry.axes[:-1])
+
+
+def _if_ever(condition: Index) -> Iterator[None]:
+    """`when`, but a row that lies wholly in the padding is not even traced, as no view can hold it."""
+    if isinstance(condition, Expr) or condition:
+        with when(condition):
+            yield

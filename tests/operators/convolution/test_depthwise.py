@@ -77,6 +77,11 @@ def test_a_sample_finds_a_lost_tap(direction, monkeypatch):
     assert not outcome.passed and "computed by workgroup" in outcome.message
 
 
+@pytest.mark.parametrize("direction", Direction)
+def test_a_filter_that_meets_only_padding(direction):
+    assert_right(layer(direction, image=(1, 1), taps=(1, 1), stride=3), direct="3x2")
+
+
 def test_an_infinity_reaches_only_what_it_belongs_to():
     x, dy = np.ones((1, 2, 9), np.float32), np.ones((1, 2, 7), np.float32)
     x[0, 0, -1] = np.inf
