@@ -50,14 +50,14 @@ class Tile:
 
 
 class Workgroup:
-    def __init__(self, plan: KernelPlan, steps: Index | None = None, *, follows: bool = False) -> None:
+    def __init__(self, plan: KernelPlan, steps: Index | None = None) -> None:
         """`steps` overrides every tile's, for an analysis that must hold for any problem."""
-        self._plan, self._steps, self._follows = plan, steps, follows
+        self._plan, self._steps = plan, steps
         self.options_used: set[str] = set()
 
     def tile(self) -> Tile:
         """The workgroup's only tile."""
-        self._take_turn()
+        follow_previous_kernel()  # only a tile reaches global memory, so what came before may overlap
         return self._tile(current().workgroup)
 
     def tiles(self) -> Iterator[Tile]:
@@ -67,7 +67,7 @@ class Workgroup:
         if plan.workgroups == plan.tile_map.tiles:
             yield self.tile()
         else:
-            self._take_turn()
+            follow_previous_kernel()
             for index in loop(plan.tile_map.tiles, start=current().workgroup, step=plan.workgroups, name="tile"):
                 yield self._tile(index)
 
@@ -151,11 +151,6 @@ class Workgroup:
         store_results(plan.epilogue, gemm.sums, tile._output, tile._origin, patches)
         if reuses_lds and plan.workgroups != plan.tile_map.tiles:
             sync_lds()
-
-    def _take_turn(self) -> None:
-        """Global memory is reached only through a tile, so all that comes before may overlap the previous kernel."""
-        if self._follows:
-            follow_previous_kernel()
 
     def _tile(self, index: Index) -> Tile:
         plan, (rows, columns, depth) = self._plan, self._plan.instance.tile

@@ -55,7 +55,7 @@ class Steps:
             return
         assert self._plan
         plan = self._plan(gemms)
-        program = trace_program(plan, follows=True)
+        program = trace_program(plan)
         self.plans.append(plan)
         self._notes += [f"{gemms.name}: {program.title[0]}", *gemms.notes]
         # Its own workspace is needed only while it runs, so later steps may have the same memory.

@@ -16,8 +16,7 @@ from ckgen.generator.planning import plan_kernel
 from ckgen.ir.expr import INT32_MAX, Expr, Scope, Var
 from ckgen.ir.memory import SMALL_BUFFER_LIMIT
 from ckgen.ir.program import Kernel, Program, Requirement
-from ckgen.ir.statements import Primitive
-from ckgen.ir.trace import Trace, call
+from ckgen.ir.trace import Trace
 from ckgen.targets import Target
 
 
@@ -29,11 +28,10 @@ def plan_for(gemms: GemmBatch, instance: Instance, target: Target) -> KernelPlan
     return plan_kernel(gemms, instance, target, load_pipeline(instance.pipeline).copies)
 
 
-def trace_program(plan: KernelPlan, *, follows: bool = False) -> Program:
-    """`follows` says that other kernels may run before."""
+def trace_program(plan: KernelPlan) -> Program:
     gemms, target = plan.gemms, plan.target
     name = f"{gemms.name}_{checked_name(plan.instance.name)}"
-    kernels = [_trace_pipeline(name, plan, load_pipeline(plan.instance.pipeline), follows)]
+    kernels = [_trace_pipeline(name, plan, load_pipeline(plan.instance.pipeline))]
     workspace, requirements = plan.partials.buffer.bytes if plan.partials else 0, gemms.requirements
     if plan.partials:
         kernels.append(plan.partials.reduction(f"{name}_reduce", target))
@@ -50,18 +48,11 @@ def trace_program(plan: KernelPlan, *, follows: bool = False) -> Program:
     return Program(_title(plan), target, tuple(kernels), workspace, gemms.shapes, requirements)
 
 
-def _trace_pipeline(name: str, plan: KernelPlan, pipeline: Pipeline, follows: bool) -> Kernel:
+def _trace_pipeline(name: str, plan: KernelPlan, pipeline: Pipeline) -> Kernel:
     instance, target, source_file = plan.instance, plan.target, pipeline.function.__code__.co_filename
-    follows = follows or bool(plan.packing or (plan.partials and plan.partials.atomic))
-    work = Workgroup(plan, follows=follows)
-
-    def write() -> None:
-        if not target.is_amd and plan.partials and not follows:
-            call(Primitive.LET_NEXT_KERNEL_START)
-        pipeline.function(work)
-
+    work, trace = Workgroup(plan), Trace(target, plan.threads, plan.workgroups, source_file)
     with blamed_on(source_file):
-        kernel = Trace(target, plan.threads, plan.workgroups, source_file).record(name, write, instance.occupancy)
+        kernel = trace.record(name, lambda: pipeline.function(work), instance.occupancy)
     if "store" not in work.options_used:
         raise InputError(f"pipeline {instance.pipeline} never writes its result; end it with work.store(tile, gemm)")
     for option in ("stages", "persistent"):

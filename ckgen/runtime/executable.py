@@ -44,9 +44,9 @@ class Executable:
                 launch.kernel.threads,
                 tuple(self._argument(parameter, owners, launch.values) for parameter in launch.kernel.parameters),
                 dynamic_lds_bytes=0 if is_amd else launch.kernel.lds_bytes,
-                overlaps_previous=number > 0 and not is_amd,
+                overlaps_previous=not is_amd,
             )
-            for number, launch in enumerate(self._launches)
+            for launch in self._launches
         ]
 
     def launch(self, addresses: Mapping[str, int], workspace: int, stream: int = 0) -> None:
