@@ -13,14 +13,17 @@ from dataclasses import dataclass
 from ckgen.blocks.accumulators import Accumulators
 from ckgen.blocks.output import Output
 from ckgen.blocks.place import Place
+from ckgen.blocks.tma_plan import TmaPlan
 from ckgen.config.instance import ResultOptions
 from ckgen.descriptors import Descriptor, Merge, Xor
+from ckgen.descriptors.views import View
 from ckgen.dtypes import WIDEST_ACCESS, DType
 from ckgen.errors import NotApplicableError
 from ckgen.ir.expr import AnyIndex, Index
-from ckgen.ir.memory import LdsRegion
-from ckgen.ir.statements import LdsLoad, LdsStore, Primitive
-from ckgen.ir.trace import call, current, emit, let, loop, registers, unrolled, update
+from ckgen.ir.functions import equal
+from ckgen.ir.memory import LdsAddress, LdsRegion
+from ckgen.ir.statements import LdsLoad, LdsStore, Primitive, TmaStore
+from ckgen.ir.trace import call, current, emit, let, loop, registers, unrolled, update, when
 from ckgen.ir.values import Value
 from ckgen.targets.matrix import MatrixInstruction
 
@@ -37,9 +40,17 @@ class EpiloguePlan:
     shuffle: bool
     columns: int
     """Of the patch, whose rows are one fragment's."""
+    tma: TmaPlan | None = None
+    patches: int = 1
+    """Those of a wave; TMA reads some while the wave fills the next."""
 
     @property
     def patch_bytes(self) -> int:
+        """Of all a wave's."""
+        return self.patches * self.bytes_of_a_patch
+
+    @property
+    def bytes_of_a_patch(self) -> int:
         return self.instruction.m * self.columns * self.dtype.bytes if self.shuffle else 0
 
     @property
@@ -104,9 +115,16 @@ def store_results(
                 for value, row, column in _runs(plan, sums, output, i, part, (m, n)):
                     output.store(value, m + row, n + column, plan.vector)
                 continue
-            patch = current().wave * plan.patch_bytes
+            number = (i * (sums.repeats[1] // per_patch) + part) % plan.patches
+            patch = current().wave * plan.patch_bytes + number * plan.bytes_of_a_patch
+            if plan.tma:
+                call(Primitive.TMA_STORE_WAIT, plan.patches - 1)
+                call(Primitive.SYNC_WAVE)
             for value, row, column in _runs(plan, sums, output, i, part, (m, n)):
                 emit(LdsStore(value, patches.at(patch + plan.offset(row, column))))
+            if plan.tma:
+                _store_by_tma(plan.tma, output.view, patches.at(patch), m, n)
+                continue
             call(Primitive.SYNC_WAVE)
             passes = plan.instruction.m // plan.rows_per_pass
             for turn in loop(passes, name="turn", unroll=passes <= _MOST_UNROLLED_PASSES):
@@ -115,6 +133,14 @@ def store_results(
                 emit(LdsLoad(line, patches.at(patch + plan.offset(row, column))))
                 output.store(line, let("m", m + row), let("n", n + column), plan.vector)
             call(Primitive.SYNC_WAVE)
+
+
+def _store_by_tma(plan: TmaPlan, view: View, patch: LdsAddress, m: Index, n: Index) -> None:
+    call(Primitive.PUBLISH_TO_TMA)
+    call(Primitive.SYNC_WAVE)
+    with when(equal(current().lane, 0)):
+        coordinates, _ = plan.coordinates(view, view.digits("m", m) | view.digits("n", n))
+        emit(TmaStore(patch, plan.tensor_map, tuple(coordinates)))
 
 
 def _runs(

@@ -28,12 +28,13 @@ WORKGROUP_BYTES = _THREADS * WIDEST_ACCESS
 @dataclass(frozen=True)
 class Packing:
     source: GemmBatch
+    along_k: bool = False
 
     @cached_property
     def lengths(self) -> dict[str, int]:
-        """Of the copy, slowest first. It runs along the same axis as B does, and is padded with zeros."""
+        """Of the copy, slowest first. It runs along K if asked to, else as B does, and is padded with zeros."""
         b = self.source.any().b
-        outer, inner = ("n", "k") if b.is_contiguous("k") else ("k", "n")
+        outer, inner = ("n", "k") if self.along_k or b.is_contiguous("k") else ("k", "n")
         rows, columns = (max(1, bounds(b.length(axis))[1]) for axis in (outer, inner))
         return {
             "batch": bounds(self.source.count)[1],

@@ -17,6 +17,8 @@ class TileMap:
     order: tuple[TileAxis, ...]
     group: int = 1
     """Tiles along M that stay together, faster than the axes after M in `order`; the last group may be smaller."""
+    paired: TileAxis | None = None
+    """The axis, with an even count, along which the two workgroups of a cluster are neighbours."""
 
     @property
     def tiles(self) -> Index:
@@ -26,6 +28,9 @@ class TileMap:
         def digits(position: AnyIndex, axes: tuple[TileAxis, ...]) -> dict[TileAxis, AnyIndex]:
             return dict(zip(axes, to_digits(position, [self.counts[axis] for axis in axes]), strict=True))
 
+        if axis := self.paired:
+            pair = TileMap({**self.counts, axis: self.counts[axis] // 2}, self.order, self.group).tile(index // 2)
+            return pair | {axis: pair[axis] * 2 + index % 2}
         if self.group == 1:
             return digits(index, self.order)
         cut = self.order.index("m")

@@ -1,18 +1,17 @@
 """Matching an unmerged view to a TMA tensor map, or saying why there is none. Nothing here is traced.
 
-A box has rows of 64 adjacent elements, which come from the fastest dimension of one GEMM axis. Its rows run along the
-other axis: through one dimension of the tensor (a tiled map), or through the pixels of images (an im2col map).
+A box has rows of up to 128 adjacent bytes, which come from the fastest dimension of one GEMM axis. Its rows run along
+the other axis: through one dimension of the tensor (a tiled map), or through the pixels of images (an im2col map).
 """
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
-from ckgen.descriptors.views import Gemm, GemmBatch, View
+from ckgen.descriptors.views import Halo, View
 from ckgen.dtypes import WIDEST_ACCESS
 from ckgen.errors import NotApplicableError
 from ckgen.ir.expr import (
@@ -25,13 +24,12 @@ from ckgen.ir.expr import (
     bounds,
     conditions_of,
     multiple_of,
-    terms_of,
     variables_of,
 )
 from ckgen.ir.memory import TensorMapParameter
 
-BOX_WIDTH = 64
-BOX_ROW_BYTES = 128
+ROW_BYTES = (128, 64, 32)
+_SWIZZLED_ROWS = 8
 _MOST_BOX_ROWS = 256
 _MOST_ELEMENT_STRIDE = 8
 _CORNER_BITS = {1: 16, 2: 8, 3: 5}
@@ -48,18 +46,42 @@ class TmaPlan:
     """The tensor's dimensions behind each of the map's, slowest first."""
     pixels: tuple[str | None, ...] = ()
     """For each spatial dimension of an im2col map, the view's dimension that walks it."""
+    halo: Halo | None = None
+    halves: int = 1
+    """2 if each of two workgroups loads half the rows of every box, for both."""
+
+    @property
+    def width(self) -> int:
+        return self.tensor_map.box[0]
+
+    @property
+    def row_bytes(self) -> int:
+        return self.tensor_map.swizzle
+
+    @property
+    def rows(self) -> int:
+        """Of one load."""
+        return max(self.tensor_map.box[1:])
+
+    @property
+    def loaded_bytes(self) -> int:
+        return self.boxes * self.halves * self.rows * self.row_bytes
 
     @property
     def box_bytes(self) -> int:
-        return self.tensor_map.box[1] * BOX_ROW_BYTES if self.pixels else self._tiled_rows * BOX_ROW_BYTES
-
-    @property
-    def _tiled_rows(self) -> int:
-        return max(self.tensor_map.box[1:])
+        """From one box to the next in LDS, where each starts with the swizzle's pattern."""
+        return -(-self.halves * self.rows // _SWIZZLED_ROWS) * _SWIZZLED_ROWS * self.row_bytes
 
     @property
     def bytes(self) -> int:
         return self.boxes * self.box_bytes
+
+    def offset(self, row: Index, along: Index) -> Index:
+        """Bytes to an element of the tile in LDS, before the swizzle."""
+        box = along // self.width
+        if self.halo:
+            box, row = box // self.halo.taps, row + self.halo.shift(box % self.halo.taps)
+        return box * self.box_bytes + row * self.row_bytes + along % self.width * self.tensor_map.buffer.dtype.bytes
 
     def coordinates(self, view: View, digits: Mapping[str, AnyIndex]) -> tuple[list[AnyIndex], list[AnyIndex]]:
         """The coordinates and im2col offsets of the box whose first element has the indices `digits`."""
@@ -78,58 +100,36 @@ class TmaPlan:
         return coordinates, taps
 
 
-@functools.lru_cache(maxsize=16)
-def padded_to_boxes(gemms: GemmBatch) -> GemmBatch:
-    """`gemms` with channels padded to whole boxes, so that none runs on into the next filter tap."""
-    sample = gemms.any()
-    channels = {
-        list(view.dimensions(axis))[-1]
-        for view in ((sample.a,) if gemms.packs_b else (sample.a, sample.b))
-        for axis in view.axes
-        if view.is_contiguous(axis) and len(view.dimensions(axis)) > 1
-    }
-
-    def at(batch: Index) -> Gemm:
-        gemm = gemms.at(batch)
-        for name in sorted(channels):
-            a, b, c = (view.padded(name, BOX_WIDTH) for view in (gemm.a, gemm.b, gemm.c))
-            gemm = replace(gemm, a=a, b=b, c=c)
-        return gemm
-
-    return replace(gemms, at=at)
-
-
-def plan_tma(name: str, view: View, tile: Mapping[str, int]) -> TmaPlan:
-    """`tile` gives the workgroup's length on each axis. Raises `NotApplicableError` if TMA cannot copy the view."""
-    return _Matcher(name, view, tile).plan()
+def plan_tma(
+    name: str, view: View, tile: Mapping[str, int], widths: Mapping[str, int], halo: Halo | None = None, halves: int = 1
+) -> TmaPlan:
+    """`tile` and `widths` give the workgroup's and a box's length on each axis. Raises `NotApplicableError`."""
+    return _Matcher(name, halo.view if halo else view, tile, widths, halo).plan(halves)
 
 
 class _Matcher:
-    def __init__(self, name: str, view: View, tile: Mapping[str, int]) -> None:
-        self.name, self.view, self.tile = name, view, tile
+    def __init__(
+        self, name: str, view: View, tile: Mapping[str, int], widths: Mapping[str, int], halo: Halo | None
+    ) -> None:
+        self.name, self.view, self.tile, self.widths, self.halo = name, view, dict(tile), widths, halo
         descriptor = view.descriptor
         if not isinstance(view.buffer.bytes, int):
             self.refuse("its shape is not known until run time")
         self.lengths = {dim: bounds(length)[1] for dim, length in descriptor.tensor_lengths.items()}
         self.strides = {dim: bounds(stride)[1] for dim, stride in descriptor.tensor_strides.items()}
-        self.symbols = {dim: symbol for axis in view.axes for dim, symbol in view.symbols(axis).items()}
-        self.index = descriptor.tensor_index(dict.fromkeys(descriptor.lengths, 0) | self.symbols)[0]
+        self.symbols, self.index = view.all_symbols, view.tensor_index
 
     def refuse(self, reason: str) -> NoReturn:
         raise NotApplicableError(f"TMA cannot copy {self.view.buffer.name}: {reason}; use the single_buffer pipeline")
 
     def walk(self, dimension: str) -> tuple[str, int]:
-        """The tensor's dimension that one of the view's moves along, and how far a step goes."""
-        symbol = self.symbols[dimension]
-        moved = [(dim, terms_of(at)[0].get(symbol, 0)) for dim, at in self.index.items() if symbol in variables_of(at)]
-        if len(moved) != 1 or moved[0][1] < 1:
+        moved = self.view.walk(dimension)
+        if moved is None or moved[1] < 1:
             self.refuse(f"its dimension {dimension} does not walk forward along one dimension of the tensor")
-        return moved[0]
+        return moved
 
-    def plan(self) -> TmaPlan:
-        view = self.view
-        if view.buffer.dtype.bytes != 2:
-            self.refuse(f"it is {view.buffer.dtype}, and wgmma is used for 16-bit types only")
+    def plan(self, halves: int) -> TmaPlan:
+        view, size = self.view, self.view.buffer.dtype.bytes
         if view.buffer.bytes == 0:
             self.refuse("it is empty")
         if view.buffer.alignment < WIDEST_ACCESS:
@@ -138,20 +138,24 @@ class _Matcher:
         if inner_axis is None:
             self.refuse("neither GEMM axis is adjacent in memory")
         outer_axis = next(axis for axis in view.axes if axis != inner_axis)
-        if self.tile[inner_axis] % BOX_WIDTH or self.tile[outer_axis] > _MOST_BOX_ROWS:
+        width = self.widths[inner_axis]
+        self.tile[inner_axis] //= self.halo.taps if self.halo else 1
+        self.tile[outer_axis] //= halves
+        if width * size not in ROW_BYTES or self.tile[outer_axis] > _MOST_BOX_ROWS:
             self.refuse(
                 f"the tile is {self.tile[inner_axis]} along {inner_axis} and {self.tile[outer_axis]} along "
-                f"{outer_axis}, but must be a multiple of {BOX_WIDTH} and at most {_MOST_BOX_ROWS}"
+                f"{outer_axis}, but must be a multiple of {min(ROW_BYTES) // size} and at most {_MOST_BOX_ROWS}"
             )
         channel = self.fastest_dimension(inner_axis)
-        if multiple_of(self.index[channel] - self.symbols[list(view.dimensions(inner_axis))[-1]]) % 8:
+        first_channel = self.index[channel] - self.symbols[list(view.dimensions(inner_axis))[-1]]
+        if multiple_of(first_channel) * size % WIDEST_ACCESS:
             self.refuse("a group's channels do not start on a multiple of 16 bytes")
-        base = TensorMapParameter(f"{self.name}_map", view.buffer, (), (), (), ())
-        plan = TmaPlan(base, inner_axis, outer_axis, self.tile[inner_axis] // BOX_WIDTH, ())
-        rows = self.tiled_rows(outer_axis)
+        base = TensorMapParameter(f"{self.name}_map", view.buffer, (), (), (), (), swizzle=width * size)
+        plan = TmaPlan(base, inner_axis, outer_axis, self.tile[inner_axis] // width, (), halo=self.halo, halves=halves)
+        rows = () if self.halo else self.tiled_rows(outer_axis)
         plan = self.tiled(plan, channel, rows) if rows else self.im2col(plan, channel)
         strides = plan.tensor_map.strides[1:]
-        if any(stride % 8 or stride <= 0 for stride in strides):
+        if any(stride * size % WIDEST_ACCESS or stride <= 0 for stride in strides):
             self.refuse(f"its strides of {strides} elements are not all multiples of 16 bytes")
         if len(strides) > 4 or max(plan.tensor_map.lengths) > INT32_MAX:
             self.refuse(f"a tensor map of {plan.tensor_map.lengths} has more than 5 dimensions or one past 2**31")
@@ -162,7 +166,7 @@ class _Matcher:
         *slower, (dimension, length) = self.view.dimensions(axis).items()
         along, step = self.walk(dimension)
         # The boxes of one step along K differ only in this dimension, so it must hold whole steps.
-        extent = BOX_WIDTH if self.view.is_contiguous(axis) and axis != "k" else self.tile[axis]
+        extent = self.widths[axis] if self.view.is_contiguous(axis) and axis != "k" else self.tile[axis]
         if step != 1 or (slower and multiple_of(length) % extent):
             self.refuse(f"{length} elements along {dimension} are no whole number of boxes of {extent}")
         # Along M or N a neighbour's data only reaches results that are masked; along K it would be summed.
@@ -195,7 +199,10 @@ class _Matcher:
     def tiled(self, plan: TmaPlan, channel: str, rows: tuple[str, ...]) -> TmaPlan:
         others = [(dim,) for dim in self.lengths if dim not in (channel, *rows) and self.index[dim] != 0]
         dimensions = ((channel,), *sorted([rows, *others], key=lambda names: self.strides[names[-1]]))
-        box = [BOX_WIDTH, *(self.tile[plan.outer_axis] if names == rows else 1 for names in dimensions[1:])]
+        box = [
+            self.widths[plan.inner_axis],
+            *(self.tile[plan.outer_axis] if names == rows else 1 for names in dimensions[1:]),
+        ]
         return self.with_map(plan, dimensions, box=tuple(box), element_strides=(1,) * len(box))
 
     def im2col(self, plan: TmaPlan, channel: str) -> TmaPlan:
@@ -222,7 +229,8 @@ class _Matcher:
             lower.append(first_tap)
             upper.append(first_tap + (count - 1) * step + 1 - self.lengths[dim])
             # The other operand is zero there, but an infinity in this one would still spoil the sum.
-            if plan.outer_axis == "k" and dim in walks and self.reads_padding(walks[dim], step, first_tap, dim):
+            is_summed = plan.outer_axis == "k" and dim in walks and not self.halo
+            if is_summed and self.reads_padding(walks[dim], step, first_tap, dim):
                 self.refuse(f"padding {walks[dim]} to whole boxes would add pixels that are not part of the sum")
             if step > _MOST_ELEMENT_STRIDE:
                 self.refuse(f"its stride of {step} is above {_MOST_ELEMENT_STRIDE}")
@@ -232,7 +240,7 @@ class _Matcher:
         return self.with_map(
             plan,
             tuple((dim,) for dim in (channel, *reversed(spatial), image)),
-            box=(BOX_WIDTH, self.tile[plan.outer_axis]),
+            box=(self.widths[plan.inner_axis], self.tile[plan.outer_axis] + (self.halo.reach if self.halo else 0)),
             element_strides=(1, *steps, 1),
             lower=tuple(lower),
             upper=tuple(upper),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from ckgen.blocks.accumulators import Accumulators
 from ckgen.blocks.tma import Stage
-from ckgen.blocks.tma_plan import BOX_ROW_BYTES, BOX_WIDTH
 from ckgen.ir.expr import Index
 from ckgen.ir.statements import Primitive, Wgmma, WgmmaOperand
 from ckgen.ir.trace import call, current, emit, let, unrolled
@@ -12,7 +11,6 @@ from ckgen.targets.matrix import MatrixInstruction
 
 WARPGROUP_WAVES = 4
 WGMMA_ROWS = 64
-WGMMA_DEPTH = 16
 WGMMA_MOST_COLUMNS = 256
 
 
@@ -32,10 +30,11 @@ class WarpgroupGemm:
     def start(self, stage: Stage) -> None:
         """Starts to add the product of a stage's tiles, which stay in use until a `wait` covers it."""
         call(Primitive.WGMMA_BEGIN)
-        for k in unrolled(self._depth // WGMMA_DEPTH, "k"):
+        depth = self.sums.instruction.k
+        for k in unrolled(self._depth // depth, "k"):
             for i in unrolled(self.sums.repeats[0], "i"):
-                a = _operand(stage, "a", self._first_row + i * WGMMA_ROWS, k * WGMMA_DEPTH)
-                b = _operand(stage, "b", self._first_column, k * WGMMA_DEPTH)
+                a = _operand(stage, "a", self._first_row + i * WGMMA_ROWS, k * depth)
+                b = _operand(stage, "b", self._first_column, k * depth)
                 emit(Wgmma(self.sums.fragment(i, 0), self._columns, self.sums.instruction.dtype, a, b))
         call(Primitive.WGMMA_COMMIT)
 
@@ -49,6 +48,6 @@ class WarpgroupGemm:
 def _operand(stage: Stage, name: str, mn: Index, k: Index) -> WgmmaOperand:
     plan = stage.ring.plans[name]
     k_major = plan.inner_axis == "k"
-    along_row, row = (k, mn) if k_major else (mn, k)
-    offset = along_row // BOX_WIDTH * plan.box_bytes + row * BOX_ROW_BYTES + along_row % BOX_WIDTH * 2
-    return WgmmaOperand(stage.ring.tile(name, stage.index, offset), k_major, plan.box_bytes)
+    offset = plan.offset(mn, k) if k_major else plan.offset(k, mn)
+    box_bytes = plan.halo.step * plan.row_bytes if plan.halo else plan.box_bytes
+    return WgmmaOperand(stage.ring.tile(name, stage.index, offset), k_major, plan.row_bytes, box_bytes)

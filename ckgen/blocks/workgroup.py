@@ -12,7 +12,7 @@ from ckgen.blocks.epilogue import store_results
 from ckgen.blocks.gemm import BlockGemm
 from ckgen.blocks.output import Output
 from ckgen.blocks.plan import AsyncStaging, KernelPlan, ThreadStaging, TmaStaging
-from ckgen.blocks.tma import Ring, TmaCopy
+from ckgen.blocks.tma import SWIZZLE_PERIOD, Ring, TmaCopy
 from ckgen.blocks.wgmma import WarpgroupGemm
 from ckgen.descriptors.views import Gemm
 from ckgen.errors import InputError
@@ -29,6 +29,10 @@ Staging = TypeVar("Staging", ThreadStaging, AsyncStaging, TmaStaging)
 class Pipeline:
     function: Callable[[Workgroup], None]
     copies: Copies
+
+    def write(self, work: Workgroup) -> None:
+        self.function(work)
+        work._finish()
 
 
 def pipeline(*, copies: Copies = "threads") -> Callable[[Callable[[Workgroup], None]], Pipeline]:
@@ -130,8 +134,8 @@ class Workgroup:
 
     def tma_copies(self, tile: Tile) -> tuple[TmaCopy, TmaCopy]:
         staging, (m, n), depth = self._staging(TmaStaging), tile._origin, self._plan.instance.tile[2]
-        a = TmaCopy("a", staging.a, tile._gemm.a, (m, tile._first_k), depth)
-        return a, TmaCopy("b", staging.b, tile._gemm.b, (n, tile._first_k), depth)
+        a = TmaCopy("a", staging.a, tile._gemm, (m, tile._first_k), depth)
+        return a, TmaCopy("b", staging.b, tile._gemm, (n, tile._first_k), depth)
 
     def warpgroup_gemm(self) -> WarpgroupGemm:
         self._staging(TmaStaging)
@@ -147,10 +151,18 @@ class Workgroup:
             sync_lds()
             trace.release_lds()
         patch_bytes = plan.gemm_waves * plan.epilogue.patch_bytes
-        patches = trace.allocate_lds("patches", patch_bytes) if patch_bytes else None
+        alignment = SWIZZLE_PERIOD if plan.epilogue.tma else 128
+        patches = trace.allocate_lds("patches", patch_bytes, alignment) if patch_bytes else None
         store_results(plan.epilogue, gemm.sums, tile._output, tile._origin, patches)
         if reuses_lds and plan.workgroups != plan.tile_map.tiles:
             sync_lds()
+
+    def _finish(self) -> None:
+        """LDS goes with its workgroup, so nothing may still be using it."""
+        if self._plan.epilogue.tma:
+            call(Primitive.TMA_STORE_WAIT, 0)
+        if self._plan.instance.multicast:
+            call(Primitive.SYNC_CLUSTER)
 
     def _tile(self, index: Index) -> Tile:
         plan, (rows, columns, depth) = self._plan, self._plan.instance.tile

@@ -9,6 +9,7 @@ from ckgen.descriptors.lds import LdsLayout
 
 Axis = Literal["mn", "k"]
 ClusterAxis = Literal["k0", "mn", "k1"]
+Relayout = Literal["channels_last", "batch_last", "by_phase"]
 TileAxis = Literal["split", "batch", "m", "n"]
 
 
@@ -32,6 +33,8 @@ class ResultOptions:
     shuffle: bool | None = None
     """Whether results pass through LDS, so that stores are wide and adjacent."""
     vector: int | None = None
+    tma: int | None = None
+    """If TMA stores the results: how many patches of LDS a wave has for that."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,14 @@ class Instance:
     """For backward data: strides along depth, height and width whose pixels make one row of the GEMM."""
     pack_b: bool | None = None
     """Whether a kernel first copies B into the workspace as a plain matrix."""
-    relayout: bool | None = None
-    """Whether kernels first copy awkward tensors into the workspace, channels last, and copy the result back."""
+    halo: bool | None = None
+    """Whether TMA loads a row of pixels once for all the taps along the width."""
+    multicast: Literal["a", "b"] | None = None
+    """The operand that two workgroups share; each loads half of it for both."""
+    transpose: bool | None = None
+    """Whether A and B, and so M and N, change places."""
+    relayout: Relayout | None = None
+    """Whether kernels first copy awkward tensors into the workspace, in a layout that TMA can take."""
     direct: tuple[int, int] | None = None
     """For a depthwise layer, in place of a GEMM: the pixels and the channels of a thread."""
     shapes: Literal["static", "runtime"] = "static"

@@ -9,9 +9,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from ckgen.descriptors.descriptor import Descriptor, Location
-from ckgen.descriptors.transforms import Pad, product, to_digits
+from ckgen.descriptors.transforms import Coordinate, Pad, product, to_digits
 from ckgen.dtypes import WIDEST_ACCESS
-from ckgen.ir.expr import INT32_MAX, AnyIndex, Index, Var, bounds, multiple_of
+from ckgen.ir.expr import INT32_MAX, AnyIndex, Index, Var, bounds, multiple_of, terms_of, variables_of
 from ckgen.ir.functions import ceil_div
 from ckgen.ir.memory import Buffer
 from ckgen.ir.program import Requirement
@@ -113,6 +113,21 @@ class View:
         moved = dict(zip(self.descriptor.tensor_lengths, strides, strict=True))
         return View(buffer, replace(self.descriptor, tensor_strides=moved), self.axes)
 
+    def walk(self, dimension: str) -> tuple[str, int] | None:
+        """The tensor's dimension that one of the view's moves along, if it is just one, and how far a step goes."""
+        symbol, index = self.all_symbols[dimension], self.tensor_index
+        moved = [(name, terms_of(at)[0].get(symbol, 0)) for name, at in index.items() if symbol in variables_of(at)]
+        return moved[0] if len(moved) == 1 and moved[0][1] else None
+
+    @cached_property
+    def all_symbols(self) -> dict[str, Var]:
+        return {name: symbol for axis in self.axes for name, symbol in self.symbols(axis).items()}
+
+    @cached_property
+    def tensor_index(self) -> Coordinate:
+        """In terms of `all_symbols`."""
+        return self.descriptor.tensor_index(dict.fromkeys(self.descriptor.lengths, 0) | self.all_symbols)[0]
+
     def padded(self, dimension: str, multiple: int) -> View:
         if dimension not in self.descriptor.lengths:
             return self
@@ -132,6 +147,24 @@ class Epilogue:
 
 
 @dataclass(frozen=True)
+class Halo:
+    """An operand whose taps along the width are the same pixels, shifted. `view` is the operand without those taps."""
+
+    operand: str
+    view: View
+    taps: int
+    step: int
+    """Pixels from one tap to the next; negative where they walk backwards."""
+
+    @property
+    def reach(self) -> int:
+        return (self.taps - 1) * abs(self.step)
+
+    def shift(self, tap: Index) -> Index:
+        return tap * self.step + self.reach * (self.step < 0)
+
+
+@dataclass(frozen=True)
 class Gemm:
     """`a` has the axes m and k, `b` n and k, and `c` m and n. The result is epilogue(alpha x product) + beta x `c`."""
 
@@ -141,6 +174,10 @@ class Gemm:
     alpha: FloatParameter | None = None
     beta: FloatParameter | None = None
     epilogue: Epilogue | None = None
+    halo: Halo | None = None
+
+    def with_views(self, change: Callable[[View], View]) -> Gemm:
+        return replace(self, a=change(self.a), b=change(self.b), c=change(self.c))
 
 
 @dataclass(frozen=True)
@@ -171,6 +208,9 @@ class GemmBatch:
     packs_b: bool = False
     """Whether B must be copied to a plain matrix before a window can move over it."""
     blocked: Callable[[Blocking], GemmBatch] | None = None
+
+    def changed(self, change: Callable[[Gemm], Gemm]) -> GemmBatch:
+        return replace(self, at=lambda batch: change(self.at(batch)))
 
     def any(self) -> Gemm:
         """A GEMM that stands for all of them, for questions whose answer must hold for each."""

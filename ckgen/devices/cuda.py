@@ -194,8 +194,9 @@ def _encoding_call(tensor_map: TensorMap) -> tuple[Any, ...]:
         raise InputError(f"{tensor_map} is impossible; the first stride is 1, and the swizzle 0, 32, 64 or 128")
     # The driver wants an array of strides even where rank 1 leaves none to give.
     strides = [stride * tensor_map.dtype.bytes for stride in tensor_map.strides[1:]] or [0]
+    element = "TFLOAT32" if tensor_map.tf32 else _TENSOR_MAP_TYPES[tensor_map.dtype.name]
     tensor = (
-        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_TENSOR_MAP_TYPES[tensor_map.dtype.name]}"),
+        getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
         len(tensor_map.lengths),
         int(tensor_map.address),
         [driver.cuuint64_t(int(length)) for length in tensor_map.lengths],

@@ -26,6 +26,8 @@ class TensorMap:
     """im2col: where they end, relative to the last pixel."""
     swizzle: int = 0
     """Bytes: 0, 32, 64 or 128."""
+    tf32: bool = False
+    """Whether loads round fp32 to TF32."""
 
     @property
     def is_im2col(self) -> bool:

@@ -11,7 +11,14 @@ from typing import Any
 
 from ckgen.dtypes import FP32
 from ckgen.emit.indices import IndexPrinter
-from ckgen.emit.instructions import mma_wrapper, tma_function, tma_wrapper, wgmma_function, wgmma_wrapper
+from ckgen.emit.instructions import (
+    mma_wrapper,
+    tma_function,
+    tma_store_wrapper,
+    tma_wrapper,
+    wgmma_function,
+    wgmma_wrapper,
+)
 from ckgen.emit.text import launch_lines
 from ckgen.ir import statements as ir
 from ckgen.ir.expr import Index, terms_of
@@ -49,6 +56,8 @@ def print_hip(program: Program) -> str:
             wrappers[_prelude("amd_async" if program.target.is_amd else "nvidia_async")] = None
         elif isinstance(statement, ir.GlobalAdd):
             wrappers[_prelude("amd_atomic" if program.target.is_amd else "nvidia_atomic")] = None
+        elif isinstance(statement, ir.TmaStore):
+            wrappers |= dict.fromkeys((_prelude("hopper"), tma_store_wrapper(statement)))
         elif isinstance(statement, ir.Wgmma | ir.TmaLoad):
             wrappers[_prelude("hopper")] = None
             wrappers[wgmma_wrapper(statement) if isinstance(statement, ir.Wgmma) else tma_wrapper(statement)] = None
@@ -90,7 +99,8 @@ class _KernelPrinter:
             occupancy = max(1, occupancy * kernel.threads // (4 * self.target.wave_size))
         workgroups = kernel.workgroups if isinstance(kernel.workgroups, int) else "a shape-dependent number of"
         yield f"// Launch {workgroups} workgroups of {kernel.threads} threads, with {kernel.lds_bytes} bytes of LDS."
-        yield f"CK_KERNEL({kernel.threads}, {occupancy}) void {kernel.name}("
+        cluster = f" __cluster_dims__({kernel.cluster})" * (kernel.cluster > 1)
+        yield f"CK_KERNEL({kernel.threads}, {occupancy}){cluster} void {kernel.name}("
         parameters = ", ".join(self.parameter(one).replace(" ", "\0") for one in kernel.parameters) + ") {"
         yield from (2 * _INDENT + line.replace("\0", " ") for line in textwrap.wrap(parameters, 110))
         yield from (_INDENT + line for line in self.opening())
@@ -184,6 +194,8 @@ class _KernelPrinter:
                 return call(wgmma_function(statement), f"&{self.value(accumulator)}", a, b)
             case ir.TmaLoad(destination, tensor_map, barrier, coordinates, taps):
                 return call(tma_function(statement), destination, tensor_map, barrier, *coordinates, *taps)
+            case ir.TmaStore(source, tensor_map, coordinates):
+                return call(tma_function(statement), source, tensor_map, *coordinates)
             case ir.Call(primitive, arguments):
                 return call(primitive.value, *arguments)
         raise NotImplementedError(f"cannot print {statement}")
@@ -201,8 +213,9 @@ class _KernelPrinter:
                 return one.name
             case LdsAddress(region, offset):
                 return region.name if offset == 0 else f"&{region.name}[{self.index(offset)}]"
-            case ir.WgmmaOperand(address, k_major, box_bytes):
-                return self.call("wgmma_operand", address.region.name, address.offset, 16 if k_major else box_bytes)
+            case ir.WgmmaOperand(address, k_major, row_bytes, box_bytes):
+                pitches = row_bytes, 16 if k_major else box_bytes
+                return self.call("wgmma_operand", address.region.name, address.offset, *pitches)
         return self.index(one)
 
     def term(self, value: Value) -> str:

@@ -4,9 +4,13 @@ CK_INLINE void prefetch_tensor_map(const tensor_map& map) { asm volatile("prefet
 CK_INLINE void mbarrier_init(char* barrier, u32 arrivals) {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(lds_address(barrier)), "r"(arrivals) : "memory");
 }
-CK_INLINE void mbarrier_publish() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+CK_INLINE void publish_to_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 CK_INLINE void mbarrier_arrive(char* barrier) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(lds_address(barrier)) : "memory");
+}
+CK_INLINE void mbarrier_arrive_in(char* barrier, u32 rank) {
+    asm volatile("{ .reg .b32 at; mapa.shared::cluster.u32 at, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [at]; }"
+                 ::"r"(lds_address(barrier)), "r"(rank) : "memory");
 }
 CK_INLINE void mbarrier_expect(char* barrier, u32 bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(lds_address(barrier)), "r"(bytes) : "memory");
@@ -15,6 +19,8 @@ CK_INLINE void mbarrier_wait(char* barrier, u32 parity) {
     asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }"
                  ::"r"(lds_address(barrier)), "r"(parity) : "memory");
 }
+CK_INLINE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+#define tma_store_wait(in_flight) asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(in_flight) : "memory")
 
 CK_INLINE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 CK_INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -22,8 +28,9 @@ CK_INLINE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" 
 template <int Count> CK_INLINE void pin_registers(vec<fp32, 4> (&sums)[Count]) {
     CK_UNROLL for (int i = 0; i < 4 * Count; ++i) asm volatile("" : "+f"(sums[i / 4].word[i % 4])::"memory");
 }
-// A tile in rows of 128 swizzled bytes: groups of 8 rows are 1,024 bytes apart, and boxes `box_bytes`.
-CK_INLINE u64 wgmma_operand(const char* tile, u32 offset, u32 box_bytes) {
+// A tile in swizzled rows, which come in groups of 8. The swizzle follows the address, so any row can be the first.
+CK_INLINE u64 wgmma_operand(const char* tile, u32 offset, u32 row_bytes, u32 box_bytes) {
     const u32 start = (lds_address(tile) & 0x3ffff) / 16 + offset / 16;
-    return (u64(1) << 62 | u64(1024 / 16) << 32) | (start + (box_bytes / 16 << 16));
+    const u64 swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
+    return (swizzle << 62 | u64(8 * row_bytes / 16) << 32) | (start + (box_bytes / 16 << 16));
 }

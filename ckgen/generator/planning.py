@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import replace
 
-from ckgen.blocks.epilogue import EpiloguePlan, plan_epilogue
+from ckgen.blocks.epilogue import plan_epilogue
 from ckgen.blocks.gemm_plan import MOST_ACCUMULATORS, choose_instruction
 from ckgen.blocks.output import Output
-from ckgen.blocks.packing import Packing
 from ckgen.blocks.plan import AsyncStaging, KernelPlan, ThreadStaging, TmaStaging
 from ckgen.blocks.split_k import Partials
 from ckgen.blocks.tile_map import TileMap
-from ckgen.blocks.tma import MBARRIER_BYTES
-from ckgen.blocks.tma_plan import BOX_WIDTH, padded_to_boxes, plan_tma
-from ckgen.blocks.wgmma import WARPGROUP_WAVES, WGMMA_DEPTH, WGMMA_MOST_COLUMNS, WGMMA_ROWS
+from ckgen.blocks.wgmma import WARPGROUP_WAVES
 from ckgen.blocks.workgroup import Copies
 from ckgen.config.instance import Instance, TileAxis
-from ckgen.config.options import as_text, options_of
-from ckgen.descriptors.views import NO_BLOCKING, Blocking, GemmBatch
+from ckgen.config.options import as_text
+from ckgen.descriptors.views import GemmBatch
 from ckgen.errors import InputError, NotApplicableError
+from ckgen.generator.arranging import arranged
 from ckgen.generator.async_staging import plan_async_staging
 from ckgen.generator.staging import plan_thread_staging
+from ckgen.generator.tma_staging import check_warpgroups, plan_tma_staging, with_tma_stores
 from ckgen.ir.expr import INT32_MAX, Index, bounds
 from ckgen.ir.functions import ceil_div, maximum, minimum
 from ckgen.targets import Target
@@ -30,8 +28,7 @@ _MOST_THREADS = 1024
 _MOST_SPLITS = 1024
 _LEAST_K_PER_SPLIT = 256
 _USUAL_OCCUPANCY = 2
-_MOST_STAGES = 8
-_LDS_RESERVED_BY_CUDA = 1024
+_PAIRED: dict[str | None, TileAxis] = {"a": "n", "b": "m"}
 
 
 def plan_kernel(gemms: GemmBatch, instance: Instance, target: Target, copies: Copies) -> KernelPlan:
@@ -39,8 +36,9 @@ def plan_kernel(gemms: GemmBatch, instance: Instance, target: Target, copies: Co
     gemm_waves = instance.waves[0] * instance.waves[1] * (WARPGROUP_WAVES if uses_tma else 1)
     threads = (gemm_waves + uses_tma) * target.wave_size
     if uses_tma:
-        _check_warpgroups(instance, target)
-    gemms, packing = arranged(gemms, instance, uses_tma)
+        check_warpgroups(gemms, instance, target)
+    arrangement = arranged(gemms, instance, uses_tma)
+    gemms, packing = arrangement.gemms, arrangement.packing
     _check_size(instance, threads, gemm_waves * target.wave_size)
 
     sample = gemms.any()
@@ -48,7 +46,7 @@ def plan_kernel(gemms: GemmBatch, instance: Instance, target: Target, copies: Co
     wave_tile = rows // instance.waves[0], columns // instance.waves[1], depth
     instruction = choose_instruction(target, sample.a.buffer.dtype, gemms.tf32, instance.mfma, wave_tile)
     counts, places = count_tiles(gemms, instance, target, uses_tma)
-    tile_map = TileMap(counts, instance.tile_order, instance.tile_group)
+    tile_map = TileMap(counts, instance.tile_order, instance.tile_group, _PAIRED.get(instance.multicast))
     if bounds(tile_map.tiles)[0] > INT32_MAX:
         raise NotApplicableError(
             f"{tile_map.tiles} tiles are more than the limit of 2**31; use a larger tile or a smaller batch"
@@ -61,7 +59,10 @@ def plan_kernel(gemms: GemmBatch, instance: Instance, target: Target, copies: Co
     epilogue = plan_epilogue(instruction, wave_tile[1], output, stores)
     staging: ThreadStaging | AsyncStaging | TmaStaging
     if uses_tma:
-        staging = _plan_tma_staging(gemms, instance, target, epilogue, gemm_waves)
+        epilogue = with_tma_stores(epilogue, output, instance) if instance.c.tma else epilogue
+        staging = plan_tma_staging(arrangement, instance, target, epilogue, gemm_waves)
+    elif instance.c.tma:
+        raise InputError("c.tma needs TMA; use the pipeline warp_specialised, or leave it out")
     elif copies == "async":
         staging = plan_async_staging(sample, instance, target, instruction, threads)
     else:
@@ -76,38 +77,15 @@ def plan_kernel(gemms: GemmBatch, instance: Instance, target: Target, copies: Co
     )
 
 
-def arranged(gemms: GemmBatch, instance: Instance, uses_tma: bool) -> tuple[GemmBatch, Packing | None]:
-    """The GEMMs that the instance's pipeline runs, and the copy of B that they read, if any."""
-    return _arranged(gemms, Blocking(instance.merge_groups, instance.fold), instance.pack_b, uses_tma)
-
-
-@functools.lru_cache(maxsize=64)
-def _arranged(
-    gemms: GemmBatch, blocking: Blocking, pack_b: bool | None, uses_tma: bool
-) -> tuple[GemmBatch, Packing | None]:
-    if blocking != NO_BLOCKING:
-        if gemms.blocked is None:
-            raise NotApplicableError(f"merge_groups and fold do not apply to {gemms.name}; leave them out")
-        gemms = gemms.blocked(blocking)
-    if pack_b is False and gemms.packs_b:
-        raise InputError("pack_b = false is impossible: merge_groups and fold need the weight packed; leave it out")
-    if pack_b:
-        if gemms.shapes:
-            raise NotApplicableError("pack_b is specialised to a shape; leave it out, or use shapes=static")
-        gemms = replace(gemms, packs_b=True)
-    if uses_tma:
-        gemms = padded_to_boxes(gemms)
-    packing = Packing(gemms) if gemms.packs_b else None
-    return packing.gemms if packing else gemms, packing
-
-
 def count_tiles(
     gemms: GemmBatch, instance: Instance, target: Target, uses_tma: bool
 ) -> tuple[dict[TileAxis, Index], int]:
     """Tiles along each axis, and how many workgroups the GPU runs at once."""
     result = gemms.any().c
+    together = {axis: 1 + (_PAIRED.get(instance.multicast) == axis) for axis in "mn"}
     along_m, along_n = (
-        ceil_div(result.length(axis), length) for axis, length in zip("mn", instance.tile, strict=False)
+        ceil_div(result.length(axis), length * together[axis]) * together[axis]
+        for axis, length in zip("mn", instance.tile, strict=False)
     )
     places = target.compute_units * (instance.occupancy or (1 if uses_tma else _USUAL_OCCUPANCY))
     splits = _splits(gemms, instance, gemms.count * along_m * along_n, places)
@@ -156,45 +134,3 @@ def _check_size(instance: Instance, threads: int, gemm_threads: int) -> None:
             f"tile = {as_text(instance.tile)} gives each thread {rows * columns // gemm_threads} sums, above the "
             f"limit of {MOST_ACCUMULATORS}; use a smaller tile or more waves"
         )
-
-
-def _check_warpgroups(instance: Instance, target: Target) -> None:
-    if target.is_amd:
-        raise NotApplicableError(
-            f"pipeline {instance.pipeline} needs TMA and wgmma, which {target} lacks; use single_buffer or sm_90"
-        )
-    for key, value in options_of(instance).items():
-        if key.startswith(("a.", "b.")):
-            raise InputError(f"{key} = {as_text(value)} does not apply: TMA has one fixed layout; leave it out")
-    (rows, columns, depth), groups = instance.tile, instance.waves
-    too_wide = columns > WGMMA_MOST_COLUMNS * groups[1]
-    if rows % (WGMMA_ROWS * groups[0]) or columns % (BOX_WIDTH * groups[1]) or depth % WGMMA_DEPTH or too_wide:
-        raise InputError(
-            f"tile = {as_text(instance.tile)} over waves = {as_text(groups)} warpgroups does not suit wgmma; give "
-            f"each a multiple of {WGMMA_ROWS}x{BOX_WIDTH}x{WGMMA_DEPTH}, at most {WGMMA_MOST_COLUMNS} along N"
-        )
-    # A multiprocessor's registers come in four banks of 16,384, and the fullest bank sets the limit.
-    waves = (groups[0] * groups[1] * WARPGROUP_WAVES + 1) * (instance.occupancy or 1)
-    available = min(255, 16384 // ceil_div(waves, 4) // target.wave_size // 8 * 8)
-    sums = rows * columns // (groups[0] * groups[1] * WARPGROUP_WAVES * target.wave_size)
-    if sums + 24 > available:
-        raise InputError(
-            f"tile = {as_text(instance.tile)} needs {sums} registers a thread for sums and about 24 more, but "
-            f"{available} are available; use a smaller tile or a lower occupancy"
-        )
-
-
-def _plan_tma_staging(
-    gemms: GemmBatch, instance: Instance, target: Target, epilogue: EpiloguePlan, waves: int
-) -> TmaStaging:
-    sample, tile = gemms.any(), dict(zip("mnk", instance.tile, strict=True))
-    a, b = plan_tma("a", sample.a, tile), plan_tma("b", sample.b, tile)
-    share = (target.lds_bytes + _LDS_RESERVED_BY_CUDA) // (instance.occupancy or 1) - _LDS_RESERVED_BY_CUDA
-    fitting = (share - waves * epilogue.patch_bytes - 128) // (a.bytes + b.bytes + 2 * MBARRIER_BYTES)
-    stages = instance.stages or min(_MOST_STAGES, fitting)
-    if not 2 <= stages <= fitting:
-        raise InputError(
-            f"{stages} stage(s) of tile = {as_text(instance.tile)} are impossible: at least 2 are needed, and "
-            f"{max(0, fitting)} fit in {share} bytes of LDS; change stages, tile or occupancy"
-        )
-    return TmaStaging(a, b, stages)

@@ -60,12 +60,18 @@ class Steps:
         self._notes += [f"{gemms.name}: {program.title[0]}", *gemms.notes]
         # Its own workspace is needed only while it runs, so later steps may have the same memory.
         own = {part.buffer.name for part in (plan.partials, plan.packing) if part}
-        self._workspace_bytes = max(self._workspace_bytes, self._scratch_bytes + bounds(program.workspace_bytes)[1])
-        kernels = [
-            replace(kernel, parameters=tuple(_moved(one, own, self._scratch_bytes) for one in kernel.parameters))
-            for kernel in program.kernels
-        ]
-        self._add(kernels, launches)
+        self._include(program, lambda one: replace(one, start=self._scratch_bytes) if one.name in own else one, launches)
+
+    def run(self, program: Program, tensors: Mapping[str, Tensor]) -> None:
+        """Another problem's program, with `tensors` in the place of some of its own."""
+
+        def moved(buffer: Buffer) -> Buffer:
+            if there := tensors.get(buffer.owner):
+                return replace(buffer, owner=there.owner, start=there.start + buffer.start)
+            return replace(buffer, start=self._scratch_bytes + buffer.start) if buffer.owner == WORKSPACE else buffer
+
+        self._notes += program.title[1:]
+        self._include(program, moved, ({},))
 
     def kernel(
         self, name: str, workgroups: int, threads: int, write: Callable[[Trace], None], occupancy: int | None = None
@@ -89,6 +95,11 @@ class Steps:
             (*title, *dict.fromkeys(self._notes)), self.target, kernels, self._workspace_bytes, schedule=launches
         )
 
+    def _include(self, program: Program, moved: Callable[[Buffer], Buffer], launches: Sequence[Arguments]) -> None:
+        self._workspace_bytes = max(self._workspace_bytes, self._scratch_bytes + bounds(program.workspace_bytes)[1])
+        kernels = (launch.kernel for launch in program.launches)
+        self._add([replace(one, parameters=tuple(_moved(p, moved) for p in one.parameters)) for one in kernels], launches)
+
     def _add(self, kernels: Sequence[Kernel], launches: Sequence[Arguments]) -> None:
         shared = [self._shared(_taking(kernel, launches[0])) for kernel in kernels]
         self._launches += [Launch(kernel, values) for values in launches for kernel in shared]
@@ -108,7 +119,7 @@ def _taking(kernel: Kernel, arguments: Arguments) -> Kernel:
     return replace(kernel, parameters=(*kernel.parameters, *added))
 
 
-def _moved(parameter: Parameter, names: set[str], start: int) -> Parameter:
-    if isinstance(parameter, TensorMapParameter) and parameter.buffer.name in names:
-        return replace(parameter, buffer=replace(parameter.buffer, start=start))
-    return replace(parameter, start=start) if isinstance(parameter, Buffer) and parameter.name in names else parameter
+def _moved(parameter: Parameter, moved: Callable[[Buffer], Buffer]) -> Parameter:
+    if isinstance(parameter, TensorMapParameter):
+        return replace(parameter, buffer=moved(parameter.buffer))
+    return moved(parameter) if isinstance(parameter, Buffer) else parameter

@@ -52,7 +52,7 @@ def _trace_pipeline(name: str, plan: KernelPlan, pipeline: Pipeline) -> Kernel:
     instance, target, source_file = plan.instance, plan.target, pipeline.function.__code__.co_filename
     work, trace = Workgroup(plan), Trace(target, plan.threads, plan.workgroups, source_file)
     with blamed_on(source_file):
-        kernel = trace.record(name, lambda: pipeline.function(work), instance.occupancy)
+        kernel = trace.record(name, lambda: pipeline.write(work), instance.occupancy)
     if "store" not in work.options_used:
         raise InputError(f"pipeline {instance.pipeline} never writes its result; end it with work.store(tile, gemm)")
     for option in ("stages", "persistent"):
@@ -88,7 +88,8 @@ def heading(instance: Instance, target: Target) -> str:
 def _title(plan: KernelPlan) -> tuple[str, ...]:
     lines = [heading(plan.instance, plan.target), *plan.gemms.notes]
     if isinstance(plan.staging, TmaStaging):
-        return (*lines, f"TMA fills {plan.staging.stages} stages, in rows of 128 swizzled bytes.")
+        rows = f"{plan.staging.a.row_bytes} and {plan.staging.b.row_bytes}"
+        return (*lines, f"TMA fills {plan.staging.stages} stages of A and B, in swizzled rows of {rows} bytes.")
     for name, copy in (("A", plan.staging.a), ("B", plan.staging.b)):
         layout = " ".join(f"{key}={value}" for key, value in vars(copy.tile.layout).items() if value)
         how = f"copies of {copy.vector} straight to LDS" if isinstance(copy, AsyncPlan) else _describe(copy)

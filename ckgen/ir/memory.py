@@ -68,3 +68,5 @@ class TensorMapParameter:
     lower: tuple[int, ...] = ()
     upper: tuple[int, ...] = ()
     swizzle: int = 128
+    tf32: bool = False
+    """Whether loads round to TF32; wgmma itself would cut the bits off."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ckgen.ir.expr import Expr, Index, Var
 from ckgen.ir.memory import Buffer, TensorMapParameter
-from ckgen.ir.statements import Mma, Statement, Wgmma, walk
+from ckgen.ir.statements import Mma, Statement, TmaLoad, Wgmma, walk
 from ckgen.ir.values import FloatParameter
 from ckgen.targets import Target
 
@@ -36,6 +36,11 @@ class Kernel:
     thread: Var
     wave: Var
     body: tuple[Statement, ...]
+
+    @property
+    def cluster(self) -> int:
+        """Consecutive workgroups that run together and reach each other's LDS."""
+        return 1 + any(isinstance(statement, TmaLoad) and statement.multicast for statement in walk(self.body))
 
     @property
     def multiplies(self) -> bool:

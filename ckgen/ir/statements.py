@@ -144,21 +144,33 @@ class TmaLoad(Statement):
     barrier: LdsAddress
     coordinates: tuple[Index, ...]
     taps: tuple[Index, ...]
+    multicast: bool = False
+    """Whether it goes to the same places in both workgroups of the cluster."""
+
+
+@dataclass(frozen=True)
+class TmaStore(Statement):
+    """Starts to copy one box of a tiled map out of LDS, as a group of its own. What lies outside is dropped."""
+
+    source: LdsAddress
+    tensor_map: TensorMapParameter
+    coordinates: tuple[Index, ...]
 
 
 @dataclass(frozen=True)
 class WgmmaOperand:
-    """A 16-deep slice of a tile that TMA wrote in rows of 128 swizzled bytes."""
+    """A slice of a tile that TMA wrote in swizzled rows; it is 32 bytes deep."""
 
     address: LdsAddress
     k_major: bool
+    row_bytes: int
     box_bytes: int
-    """From one box of 64 rows or columns to the next, where the rows run along M or N."""
+    """From one row's worth of M or N to the next, where the rows run along that axis."""
 
 
 @dataclass(frozen=True)
 class Wgmma(Statement):
-    """Starts a warpgroup's 64 x `columns` x 16 product. Each 8 columns add to one slot, from `accumulator` on."""
+    """Starts a warpgroup's 64 x `columns` product. Each 8 columns add to one slot, from `accumulator` on."""
 
     accumulator: Slot
     columns: int
@@ -176,8 +188,11 @@ class Primitive(StrEnum):
     ASYNC_WAIT = "async_wait"  # groups that may stay in flight, copies in a group
     SCHEDULE = "schedule"  # LLVM's mask of a class of instructions, how many; only a hint to the compiler
     MBARRIER_INIT = "mbarrier_init"  # address, arrivals
-    MBARRIER_PUBLISH = "mbarrier_publish"
+    PUBLISH_TO_TMA = "publish_to_tma"  # this thread's writes to LDS, mbarrier_init among them
     MBARRIER_ARRIVE = "mbarrier_arrive"  # address
+    MBARRIER_ARRIVE_IN = "mbarrier_arrive_in"  # address, rank of a workgroup in the cluster
+    SYNC_CLUSTER = "sync_cluster"
+    TMA_STORE_WAIT = "tma_store_wait"  # stores of this thread that may still be reading LDS
     MBARRIER_EXPECT = "mbarrier_expect"  # address, bytes; also arrives
     MBARRIER_WAIT = "mbarrier_wait"  # address, parity of the phase that must have ended
     PREFETCH_TENSOR_MAP = "prefetch_tensor_map"  # tensor map

@@ -8,14 +8,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ckgen.blocks.tma_plan import BOX_WIDTH
 from ckgen.config.instance import Instance
 from ckgen.config.instance_files import tuned_choices
 from ckgen.config.options import option_named, with_options
 from ckgen.operators.convolution.blocking import promising_blockings
 from ckgen.operators.convolution.depthwise_plan import Depthwise, is_depthwise
 from ckgen.operators.convolution.problem import Convolution, Direction
-from ckgen.operators.convolution.relayout import relaid
+from ckgen.operators.convolution.relayout import Relaid
 from ckgen.runtime.ranking import first_that_applies, ranked_defaults, suits
 from ckgen.runtime.solution import GemmSolution, Solution, gemms_of, planned, solve, solve_as_gemm
 from ckgen.targets import Target
@@ -71,7 +70,7 @@ def gemm_instances(problem: Convolution, target: Target, options: Mapping[str, A
 
 def relaid_instances(problem: Convolution, target: Target, options: Mapping[str, Any]) -> Iterator[Instance]:
     others = {key: value for key, value in options.items() if option_named(key) != "relayout"}
-    return (replace(one, relayout=True) for one in gemm_instances(relaid(problem), target, others))
+    return (replace(one, relayout='channels_last') for one in gemm_instances(Relaid.of(problem, 'channels_last').inner, target, others))
 
 
 def _tuned(problem: Convolution, target: Target) -> list[Instance]:
@@ -88,7 +87,7 @@ def _arrangements(problem: Convolution, target: Target, uses_tma: bool, keys: se
         plain["tile_order"] = PHASE_BY_PHASE
     if keys - {"pipeline", "tile", "waves", "mfma", "occupancy", "stages"}:
         return [plain]
-    found = [plain, *(plain | dict(one) for one in promising_blockings(problem, BOX_WIDTH if uses_tma else 32))]
+    found = [plain, *(plain | dict(one) for one in promising_blockings(problem, 64 if uses_tma else 32))]
     # TMA cannot take odd or scattered channels; a copy is worth it if it is no larger than the tensor.
     name = "x" if problem.result == "w" else "w"
     is_awkward = problem.w.shape[1] % 8 != 0 or problem.tensors[name].strides[1] != 1

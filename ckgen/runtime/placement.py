@@ -17,7 +17,8 @@ from ckgen.descriptors.views import GemmBatch, View
 from ckgen.errors import InputError, KernelFault
 from ckgen.ir.expr import AnyIndex, Expr, variables_of
 from ckgen.ir.functions import ceil_div, evaluate
-from ckgen.operators.convolution.point_reference import term_shape
+from ckgen.operators.convolution.point_reference import in_term_order, term_shape
+from ckgen.operators.convolution.problem import Sizes
 from ckgen.runtime.solution import GemmSolution, gemms_of
 
 
@@ -48,13 +49,17 @@ class Placement:
         self.partials = (
             Partials.of(self.gemms, self.counts["split"], partials.atomic, partials.start) if partials else None
         )
+        problem = solution.problem
+        self._flat = problem.flattened()
+        self._shapes = problem.tensors[problem.result].shape, self._flat.tensors[problem.result].shape
         self._gemm = functools.cache(self.gemms.at)
         self._symbols = self.gemms.any().c.symbols("m") | self.gemms.any().c.symbols("n")
 
     def position(self, coordinate: tuple[int, ...]) -> tuple[int, int, int]:
         """The batch, M and N of the result's element at `coordinate`."""
         # The view is affine, so each digit is found by one division, in all batches at once.
-        view, (origin, steps), wanted = self.gemms.any().c, self._affine_form, np.array(coordinate)[:, None]
+        view, (origin, steps) = self.gemms.any().c, self._affine_form
+        wanted = _reshaped(np.array(coordinate)[:, None], *self._shapes)
         digits, rest = {}, wanted - origin
         for name, step in steps.items():
             digits[name] = np.clip(rest[step.argmax()] // max(1, step.max()), 0, self._symbols[name].high)
@@ -104,7 +109,8 @@ class Placement:
         view = self._gemm(batch).c
         index, valid = _tensor_index(view, view.digits("m", m) | view.digits("n", n))
         valid = valid & (m < view.length("m")) & (n < view.length("n"))
-        return np.array([np.broadcast_to(values, valid.shape)[valid] for values in index]), valid
+        found = np.array([np.broadcast_to(values, valid.shape)[valid] for values in index])
+        return _reshaped(found, *reversed(self._shapes)), valid
 
     def steps(self, tile: Tile) -> range:
         """The tile's steps along K. The first splits take one more than the others."""
@@ -136,15 +142,17 @@ class Placement:
         return np.array(indices), is_valid
 
     def _term(self, batch: int, step: int, total: int) -> int:
-        problem, gemm, k = self.solution.problem, self._gemm(batch), step * self.solution.instance.tile[2]
+        problem, gemm, k = self._flat, self._gemm(batch), step * self.solution.instance.tile[2]
         if problem.result != "w" and self.gemms.packs_b:
             raise InputError("a sampled check cannot follow split_k through a packed weight; use --full, or split_k=1")
-        view = gemm.a if problem.result == "w" else gemm.b
+        view = gemm.a if (problem.result == "w") != bool(self.solution.instance.transpose) else gemm.b
         if k >= self.solution.value(view.length("k")):
             return total
         index, origin = _tensor_index(view, view.digits("k", k))[0], _tensor_index(view, {})[0]
         channel = int(problem.result == "y")
-        digits = [index[0], *index[2:]] if problem.result == "w" else [*index[2:], index[channel] - origin[channel]]
+        digits = (*index[2:], index[channel] - origin[channel])
+        if problem.result == "w":
+            digits = in_term_order(problem, (index[0], *index[2:]))
         number = 0
         for digit, length in zip(digits, term_shape(problem), strict=True):
             number = number * length + min(int(digit), length)
@@ -152,6 +160,14 @@ class Placement:
 
     def _tile(self, number: int) -> Tile:
         return Tile(**{str(axis): int(value) for axis, value in self.tile_map.tile(number).items()})
+
+
+def _reshaped(coordinates: Array, shape: Sizes, into: Sizes) -> Array:
+    """Between a tensor's pixels and the single row that a flattened problem makes of them."""
+    if len(shape) == len(into):
+        return coordinates
+    pixels = np.ravel_multi_index(tuple(coordinates[2:]), shape[2:])
+    return np.array([*coordinates[:2], *np.unravel_index(pixels, into[2:])])
 
 
 def _tensor_index(view: View, digits: Mapping[str, AnyIndex]) -> tuple[list[AnyIndex], AnyIndex]:

@@ -13,8 +13,9 @@ from ckgen.config.instance_files import shipped_instances
 from ckgen.config.options import option_named, with_options
 from ckgen.descriptors.views import GemmBatch
 from ckgen.errors import InputError
+from ckgen.generator.arranging import arranged
 from ckgen.generator.pipeline_files import load_pipeline
-from ckgen.generator.planning import arranged, count_tiles
+from ckgen.generator.planning import count_tiles
 from ckgen.ir.expr import bounds
 from ckgen.ir.functions import ceil_div
 from ckgen.targets import Target
@@ -35,7 +36,8 @@ _SIMDS = 4
 
 def modelled_cost(gemms: GemmBatch, instance: Instance, target: Target, uses_tma: bool) -> float:
     """The work of the busiest SIMD. Only its order matters."""
-    gemms, packing = arranged(gemms, instance, uses_tma)
+    arrangement = arranged(gemms, instance, uses_tma)
+    gemms, packing = arrangement.gemms, arrangement.packing
     rows, columns, depth = instance.tile
     counts, _ = count_tiles(gemms, instance, target, uses_tma)
     splits, batches, along_m, along_n = (bounds(counts[axis])[1] for axis in ("split", "batch", "m", "n"))

@@ -119,11 +119,12 @@ def choose_sample(placement: Placement, seed: int) -> Sample:
 
 def _after_packing(sample: Sample, placement: Placement, packing: Packing, tiles: list[Tile]) -> Sample:
     """Only the parts of B that `tiles` read are packed first; the rest of the copy stays zero."""
-    _, columns, depth = placement.solution.instance.tile
+    instance = placement.solution.instance
+    columns, depth = instance.tile[not instance.transpose], instance.tile[2]
     needed: set[int] = set()
     for tile in tiles:
-        steps = placement.steps(tile)
-        n, k = range(tile.n * columns, (tile.n + 1) * columns), range(steps.start * depth, steps.stop * depth)
+        steps, first = placement.steps(tile), (tile.m if instance.transpose else tile.n) * columns
+        n, k = range(first, first + columns), range(steps.start * depth, steps.stop * depth)
         needed.update(packing.workgroups_for(tile.batch, {"n": n, "k": k}))
     if (size := len(needed) * WORKGROUP_BYTES) > MOST_PACKED_BYTES:
         raise InputError(

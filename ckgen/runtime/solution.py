@@ -13,6 +13,7 @@ from ckgen.config.instance import Instance
 from ckgen.config.options import checked_name
 from ckgen.descriptors.views import GemmBatch
 from ckgen.errors import NotApplicableError
+from ckgen.generator.copying import copy_matrix
 from ckgen.generator.steps import Steps
 from ckgen.generator.tracing import heading, plan_for, trace_program
 from ckgen.ir.expr import Expr
@@ -21,7 +22,7 @@ from ckgen.operators.convolution.depthwise_plan import Depthwise
 from ckgen.operators.convolution.gemms import convolution_gemms
 from ckgen.operators.convolution.geometry import runtime_geometry, shape_values, static_geometry
 from ckgen.operators.convolution.problem import Convolution
-from ckgen.operators.convolution.relayout import add_relaid_steps, relaid
+from ckgen.operators.convolution.relayout import Relaid
 from ckgen.runtime.generated import Generated
 from ckgen.targets import Target
 
@@ -56,11 +57,14 @@ class DirectSolution(Solution):
 
 @dataclass(frozen=True)
 class RelaidSolution(Solution):
-    inner: KernelPlan = field(repr=False)
+    """Copies in, `inner`'s kernels, and copies out."""
+
+    relaid: Relaid
+    inner: Solution = field(repr=False)
 
     @property
     def splits(self) -> int:
-        return self.value(self.inner.tile_map.counts["split"])
+        return self.inner.splits
 
 
 @dataclass(frozen=True)
@@ -84,13 +88,18 @@ def gemms_of(problem: Convolution, shapes: str = "static") -> GemmBatch:
 
 @functools.lru_cache(maxsize=16)
 def _gemms_of(problem: Convolution, shapes: str) -> GemmBatch:
-    return convolution_gemms(problem, (runtime_geometry if shapes == "runtime" else static_geometry)(problem))
+    if shapes == "runtime":
+        return convolution_gemms(problem, runtime_geometry(problem))
+    flat = problem.flattened()
+    return convolution_gemms(flat, static_geometry(flat))
 
 
 def solve(problem: Convolution, target: Target, instance: Instance) -> Solution:
     """Raises `InputError` if the instance is impossible, and `NotApplicableError` if it cannot serve this problem."""
+    if instance.relayout:
+        return _solve_relaid(problem, target, instance)
     if not instance.direct:
-        return (_solve_relaid if instance.relayout else solve_as_gemm)(problem, target, instance)
+        return solve_as_gemm(problem, target, instance)
     direct, steps = Depthwise.planned(problem, instance, target), Steps(target)
     DepthwiseKernels(direct).add_steps(
         steps, f"conv_{problem.direction}_{checked_name(instance.name)}", instance.occupancy
@@ -99,14 +108,24 @@ def solve(problem: Convolution, target: Target, instance: Instance) -> Solution:
     return DirectSolution(problem, program, instance, direct)
 
 
-def _solve_relaid(problem: Convolution, target: Target, instance: Instance) -> RelaidSolution:
+def relaid_by(problem: Convolution, instance: Instance) -> Relaid:
+    """A transposed GEMM has pixels along N, so it can write a channels-first result where it lies."""
+    assert instance.relayout
     if instance.shapes == "runtime":
         raise NotApplicableError("relayout is specialised to a shape; leave it out, or use shapes=static")
-    if relaid(problem) == problem or not problem.batch:
-        raise NotApplicableError("relayout does not apply: no tensor needs a copy; leave it out")
-    steps = Steps(target, lambda gemms: plan_for(gemms, replace(instance, relayout=None), target))
-    add_relaid_steps(problem, steps)
-    return RelaidSolution(problem, steps.program(heading(instance, target)), instance, *steps.plans)
+    return Relaid.of(problem, instance.relayout, keeps_result=bool(instance.transpose))
+
+
+def _solve_relaid(problem: Convolution, target: Target, instance: Instance) -> RelaidSolution:
+    relaid, steps = relaid_by(problem, instance), Steps(target)
+    inner = solve(relaid.inner, target, replace(instance, relayout=None))
+    copies = {name: steps.scratch(f"{name}_copy", one.dtype, (one.span,)) for name, one in relaid.copied.items()}
+    for name in relaid.copies_in:
+        copy_matrix(steps, f"copy_in_{name}", *relaid.matrices(name, copies[name].buffer))
+    steps.run(inner.program, copies)
+    for name in relaid.copies_out:
+        copy_matrix(steps, f"copy_out_{name}", *reversed(relaid.matrices(name, copies[name].buffer)))
+    return RelaidSolution(problem, steps.program(heading(instance, target)), instance, relaid, inner)
 
 
 def solve_as_gemm(problem: Convolution, target: Target, instance: Instance) -> GemmSolution:
@@ -126,10 +145,10 @@ def solve_as_gemm(problem: Convolution, target: Target, instance: Instance) -> G
 
 def planned(problem: Convolution, target: Target, instance: Instance) -> Instance:
     """Raises `InputError` where `solve` would before it traces."""
-    if instance.direct:
+    if instance.relayout:
+        planned(relaid_by(problem, instance).inner, target, replace(instance, relayout=None))
+    elif instance.direct:
         Depthwise.planned(problem, instance, target)
-    elif instance.relayout:
-        planned(relaid(problem), target, replace(instance, relayout=None))
     else:
         plan_for(gemms_of(problem, instance.shapes), instance, target)
     return instance

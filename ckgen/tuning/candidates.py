@@ -11,10 +11,11 @@ from ckgen.config.instance import Instance
 from ckgen.config.instance_files import shipped_instances
 from ckgen.config.options import option_named, options_of, with_options
 from ckgen.errors import InputError, NotApplicableError
-from ckgen.generator.planning import arranged, count_tiles
+from ckgen.generator.arranging import arranged
+from ckgen.generator.planning import count_tiles
 from ckgen.ir.expr import bounds
 from ckgen.operators.convolution.problem import Convolution, Direction
-from ckgen.operators.convolution.relayout import relaid
+from ckgen.operators.convolution.relayout import Relaid as relaid
 from ckgen.runtime.defaults import PHASE_BY_PHASE, default_instances, gemm_instances
 from ckgen.runtime.effort import runs_on_model
 from ckgen.runtime.ranking import modelled_cost, uses_tma
@@ -157,7 +158,7 @@ def _variants(problem: Convolution, instance: Instance, target: Target, determin
 
 def _filling_split(problem: Convolution, instance: Instance, target: Target) -> list[int]:
     """The least split whose rounds of tiles nearly fill the GPU, if the usual one leaves much of it idle."""
-    gemms, _ = arranged(gemms_of(problem), instance, uses_tma(instance))
+    gemms = arranged(gemms_of(problem), instance, uses_tma(instance)).gemms
     counts, places = count_tiles(gemms, instance, target, uses_tma(instance))
     usual, tiles = bounds(counts["split"])[1], bounds(counts["batch"] * counts["m"] * counts["n"])[1]
     filling = (count for count in range(usual, 4 * usual + 5) if -tiles * count % places <= _IDLE * tiles * count)

@@ -53,7 +53,7 @@ def _accesses(statement: ir.Statement) -> Iterator[tuple[LdsRegion, int, bool]]:
         case ir.TmaLoad(destination, tensor_map):
             yield destination.region, math.gcd(LINE, tensor_map.box[0] * tensor_map.buffer.dtype.bytes), True
         case ir.Wgmma(a=a, b=b):
-            yield from ((operand.address.region, LINE, False) for operand in (a, b))
+            yield from ((operand.address.region, operand.row_bytes, False) for operand in (a, b))
 
 
 class Lds:

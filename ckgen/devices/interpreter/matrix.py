@@ -14,7 +14,7 @@ from ckgen.devices.interpreter.tensor_maps import CHUNK
 
 _QUAD, _IN_QUAD = np.arange(WAVE)[:, None] // 4, np.arange(WAVE)[:, None] % 4
 LINE = 128
-_EIGHT_LINES = 1024
+_WGMMA_DEPTH_BYTES = 32
 
 
 def _gather(rows: Array, columns: Array) -> Array:
@@ -49,13 +49,19 @@ def mma_sync(a: Array, b: Array, tf32: bool) -> Array:
         widen(operand.reshape(waves, -1).take(places, axis=1))
         for operand, places in zip((a, b), operand_places(depth), strict=True)
     )
-    if tf32:  # cvt.rna: to nearest, with ties away from zero
-        left, right = (
-            np.where(np.isnan(side), side, ((side.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32))
-            for side in (left, right)
-        )
+    if tf32:
+        left, right = rounded_to_tf32(left), rounded_to_tf32(right)
     product: Array = (left @ right).reshape(waves, -1).take(RESULT_CELLS, axis=1)
     return product.reshape(-1, 4)
+
+
+def rounded_to_tf32(values: Array) -> Array:
+    """To nearest, with ties away from zero, as cvt.rna does."""
+    return np.where(np.isnan(values), values, cut_to_tf32((values.view(np.uint32) + 0x1000).view(np.float32)))
+
+
+def cut_to_tf32(values: Array) -> Array:
+    return (values.view(np.uint32) & 0xFFFFE000).view(np.float32)
 
 
 def widen(values: Array) -> Array:
@@ -81,18 +87,18 @@ def ldmatrix(rows: Array, matrices: int, transposed: bool) -> Array:
     return np.ascontiguousarray(tiles.view(np.uint32).transpose(0, 2, 3, 1))
 
 
-def wgmma_chunks(start: Array, length: int, k_major: bool, box_bytes: int) -> Array:
+def wgmma_chunks(start: Array, length: int, k_major: bool, row_bytes: int, box_bytes: int) -> Array:
     """Unswizzled addresses of an operand's 16-byte chunks: warpgroups x length x 2, or x 16 x length / 8."""
-    row_bytes = 32 if k_major else min(2 * length, LINE)
-    if (wrong := (start % CHUNK != 0) | (start % _EIGHT_LINES + row_bytes > LINE)).any():
+    taken = _WGMMA_DEPTH_BYTES if k_major else min(2 * length, row_bytes)
+    if (wrong := (start % CHUNK != 0) | (start % row_bytes + taken > row_bytes)).any():
         [group] = first(wrong)
         raise Misstep(
-            f"misaligned wgmma operand: its rows of {row_bytes} bytes start at LDS address {start[group]}, but must "
-            "start on a multiple of 16 and end within 128 bytes of a multiple of 1024",
+            f"misaligned wgmma operand: its rows of {taken} bytes start at LDS address {start[group]}, but must "
+            f"start on a multiple of 16 and lie within a swizzled row of {row_bytes}",
             group * 4 * WAVE,
         )
-    along = np.arange(2 if k_major else length // 8)
-    pattern = np.arange(length if k_major else 16)[:, None] * LINE + along // 8 * box_bytes + along % 8 * CHUNK
+    box, along = np.divmod(np.arange(2 if k_major else length // 8), row_bytes // CHUNK)
+    pattern = np.arange(length if k_major else 16)[:, None] * row_bytes + box * box_bytes + along * CHUNK
     addresses: Array = start[:, None, None] + pattern
     return addresses
 

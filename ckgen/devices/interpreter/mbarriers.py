@@ -83,7 +83,7 @@ class Mbarriers:
     def deliver(self, which: Array, size: int) -> None:
         """Counts the bytes of a TMA copy."""
         if not self._published[which].all():
-            raise Misstep("TMA signals an mbarrier before mbarrier_publish", *first(~self._published[which]))
+            raise Misstep("TMA signals an mbarrier before publish_to_tma", *first(~self._published[which]))
         np.subtract.at(self._bytes, which, size)
         self._end_phases(which)
 

@@ -179,6 +179,8 @@ def _tma_load(threads: Threads, statement: ir.TmaLoad, lanes: Lanes) -> None:
         raise Misstep(f"the interpreter has no model of rows of {row} bytes under a swizzle of {tensor_map.swizzle}")
     indices = np.stack([lanes.pick(threads.index(index)) for index in statement.coordinates + statement.taps], axis=1)
     boxes = tensor_maps.read_boxes(tensor_map, data, *np.hsplit(indices, [len(statement.coordinates)]))
+    if tensor_map.tf32:
+        boxes = matrix.rounded_to_tf32(boxes.view(np.float32))
     size, start = tensor_maps.box_bytes(tensor_map), _lds_addresses(threads, statement.destination, lanes)
     batch.clocks.tick(statement)
     batch.lds.check(region, start, size, matrix.LINE)
@@ -192,8 +194,10 @@ def _tma_load(threads: Threads, statement: ir.TmaLoad, lanes: Lanes) -> None:
 def _wgmma(threads: Threads, statement: ir.Wgmma, lanes: Lanes) -> None:
     lanes.require_whole(WARPGROUP, "warpgroup")
     batch, sums = threads.batch, statement.accumulator
-    if statement.columns not in range(8, 257, 8) or (statement.inputs.bytes, sums.dtype, sums.width) != (2, FP32, 4):
-        raise Misstep("wgmma takes 16-bit inputs, 8 to 256 columns in steps of 8, and sums in slots of four fp32")
+    if statement.columns not in range(8, 257, 8) or (sums.dtype, sums.width) != (FP32, 4):
+        raise Misstep("wgmma takes 8 to 256 columns in steps of 8, and sums in slots of four fp32")
+    if statement.inputs == FP32 and not (statement.a.k_major and statement.b.k_major):
+        raise Misstep("wgmma takes TF32 only in rows along K")
     if sums.registers in threads.unfenced:
         raise Misstep(f"no wgmma_begin lies between the last write of {sums.registers.name} and this product")
     by = Accessors(lanes.group[::WARPGROUP], lanes.wave[::WARPGROUP], waves=WARPGROUP // WAVE)
@@ -203,14 +207,16 @@ def _wgmma(threads: Threads, statement: ir.Wgmma, lanes: Lanes) -> None:
         region, starts = operand.address.region, _lds_addresses(threads, operand.address, lanes).reshape(-1, WARPGROUP)
         if (differs := starts != starts[:, :1]).any():
             raise Misstep("the threads of a warpgroup disagree on a wgmma operand's address", *first(differs.ravel()))
-        chunks = matrix.wgmma_chunks(starts[:, 0], length, operand.k_major, operand.box_bytes)
-        lines, shadow = chunks[:, :, ::8].reshape(len(starts), -1) & -matrix.LINE, batch.lds.shadows[region]
+        row = operand.row_bytes
+        chunks = matrix.wgmma_chunks(starts[:, 0], length, operand.k_major, row, operand.box_bytes)
+        rows, shadow = chunks[:, :, :: row // CHUNK].reshape(len(starts), -1) & -row, batch.lds.shadows[region]
         with _accessors_of(WARPGROUP):
-            batch.lds.check(region, lines, matrix.LINE, matrix.LINE)
-            reads.append((shadow, shadow.cells(by.group, lines, matrix.LINE)))
+            batch.lds.check(region, rows, row, row)
+            reads.append((shadow, shadow.cells(by.group, rows, row)))
             shadow.start_wgmma_read(by, reads[-1][1])
-        data = batch.lds.load(by.group, tensor_maps.swizzled(chunks.reshape(len(starts), -1), matrix.LINE), CHUNK)
+        data = batch.lds.load(by.group, tensor_maps.swizzled(chunks.reshape(len(starts), -1), row), CHUNK)
         side = matrix.widen(data.view(statement.inputs.numpy)).reshape(*chunks.shape[:2], -1)
+        side = matrix.cut_to_tf32(side) if statement.inputs == FP32 else side
         sides.append(side if operand.k_major else side.transpose(0, 2, 1))
     threads.add_product(sums, sides[0] @ sides[1].transpose(0, 2, 1), lanes)
 
@@ -237,7 +243,7 @@ def _call(threads: Threads, statement: ir.Call, lanes: Lanes) -> None:
         case Primitive.MBARRIER_INIT:
             which = find_mbarrier(threads, arguments[0], lanes, initialised=False)
             batch.mbarriers.initialise(lanes, which, lanes.pick(threads.index(arguments[1])))
-        case Primitive.MBARRIER_PUBLISH:
+        case Primitive.PUBLISH_TO_TMA:
             batch.mbarriers.publish(lanes)
         case Primitive.MBARRIER_ARRIVE | Primitive.MBARRIER_EXPECT:
             size = lanes.pick(threads.index(arguments[1])) if primitive is Primitive.MBARRIER_EXPECT else 0

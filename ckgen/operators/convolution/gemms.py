@@ -39,8 +39,10 @@ def convolution_gemms(
     geometry = replace(geometry, merged=min(blocking.merge_groups, problem.groups))
     phases: Index = 1
     views: Callable[[Geometry, Index], tuple[View, View, View]]
-    if problem.direction is not Direction.BACKWARD_DATA:
-        views = _forward if problem.direction is Direction.FORWARD else _backward_weight
+    if problem.direction is Direction.FORWARD:
+        views = _forward
+    elif problem.direction is Direction.BACKWARD_WEIGHT:
+        views = functools.partial(_backward_weight, batch_first=problem.sums_batch_first)
     elif blocking.fold:
         views = functools.partial(_folded_backward_data, fold=blocking.fold[-len(geometry.axes) :])
     else:
@@ -114,8 +116,9 @@ def _forward(geometry: Geometry, group: Index) -> tuple[View, View, View]:
     )
 
 
-def _backward_weight(geometry: Geometry, group: Index) -> tuple[View, View, View]:
-    m, n, k = ("k",), (*(axis.tap for axis in geometry.axes), "c"), ("n", *(axis.output for axis in geometry.axes))
+def _backward_weight(geometry: Geometry, group: Index, batch_first: bool) -> tuple[View, View, View]:
+    m, n, pixels = ("k",), (*(axis.tap for axis in geometry.axes), "c"), [axis.output for axis in geometry.axes]
+    k = (*pixels, "n") if batch_first else ("n", *pixels)
     return (
         View(geometry.buffers["y"], _in_group(geometry, "y", group), {"m": m, "k": k}),
         View(geometry.buffers["x"], _windows(geometry, group), {"n": n, "k": k}),

@@ -1,7 +1,7 @@
 """Chosen elements of a convolution's result in float64, from the definition and apart from the descriptors.
 
 The terms of an element's sum are numbered, so that a part of the sum can be asked for: by tap and then channel, or for
-backward weight by image and then pixel of dy.
+backward weight by image and then pixel of dy, or the other way round if the batch is adjacent in memory.
 """
 
 from __future__ import annotations
@@ -23,8 +23,13 @@ _TERMS_AT_ONCE = 1024
 
 def term_shape(problem: Convolution) -> tuple[int, ...]:
     if problem.result == "w":
-        return (problem.batch, *problem.output)
+        return in_term_order(problem, (problem.batch, *problem.output))
     return (*problem.taps, problem.w.shape[1] if problem.result == "y" else problem.out_channels // problem.groups)
+
+
+def in_term_order(problem: Convolution, pixel: tuple[int, ...]) -> tuple[int, ...]:
+    """An image and a pixel of dy, as digits of a term's number."""
+    return (*pixel[1:], pixel[0]) if problem.sums_batch_first else pixel
 
 
 def sums_at(
@@ -76,9 +81,9 @@ def _weight_factors(
     tap_of = tap_of.reshape(-1)
     for part in terms:
         for start in range(part.start, part.stop, _TERMS_AT_ONCE):
-            n, *outputs = np.unravel_index(
-                np.arange(start, min(part.stop, start + _TERMS_AT_ONCE)), term_shape(problem)
-            )
+            numbers = np.arange(start, min(part.stop, start + _TERMS_AT_ONCE))
+            outputs = list(np.unravel_index(numbers, term_shape(problem)))
+            n = outputs.pop(-1 if problem.sums_batch_first else 0)
             pixels, meets = _input_pixels(problem, np.array(outputs)[:, None, :], taps[:, :, None])
             left = tensors["x"].initial((n * x[0] + pixels)[tap_of], cs[:, None] * x[1]) * meets[tap_of]
             yield left, tensors["y"].initial(n * y[0] + _offsets(outputs, y[2:]), ks[:, None] * y[1])

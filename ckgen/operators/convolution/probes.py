@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ckgen.dtypes import TensorType
+from ckgen.operators.convolution.point_reference import in_term_order, term_shape
 from ckgen.operators.convolution.problem import Convolution, Sizes
 
 MOST_PHASES = 256
@@ -47,7 +48,7 @@ def probed_terms(problem: Convolution) -> list[int]:
         return []
     pixels = [(index[0], *_facing(problem, "x", index)) for index in _overflows(problem.x)]
     pixels += [(index[0], *index[2:]) for index in _overflows(problem.y)]
-    return [int(np.ravel_multi_index(pixel, (problem.batch, *problem.output))) for pixel in pixels]
+    return [int(np.ravel_multi_index(in_term_order(problem, pixel), term_shape(problem))) for pixel in pixels]
 
 
 def _stride_phases(problem: Convolution, random: np.random.Generator) -> Iterator[Sizes]:

@@ -211,6 +211,12 @@ class Convolution:
         return self.out_channels // self.groups * math.prod(map(min, reaching, self.output))
 
     @property
+    def sums_batch_first(self) -> bool:
+        """Whether backward weight takes a pixel of every image before the next pixel, as its tensors lie in memory."""
+        is_batch_last = self.x.strides[0] == self.y.strides[0] == 1 < self.batch
+        return self.result == "w" and is_batch_last and self.groups < max(self.in_channels, self.out_channels)
+
+    @property
     def axes(self) -> dict[str, dict[str, int]]:
         """Each tensor's shape by name, with channels split into group and channel within the group."""
         n, g = {"n": self.batch}, {"g": self.groups}
@@ -237,6 +243,18 @@ class Convolution:
                 parts.append(letter + _by(values[:1] if len(set(values)) == 1 else values))
         return "_".join(parts)
 
+    def flattened(self) -> Convolution:
+        """A pointwise filter over channels-first images sees each as one row, which is easier to cut into boxes."""
+        window = self.window
+        is_pointwise = {*self.taps, *window.stride} == {1} and not any(window.pad_before + window.pad_after)
+        if not is_pointwise or not all(_has_adjacent_pixels(tensor) for tensor in (self.x, self.y)):
+            return self
+        x, w, y = (
+            replace(one, shape=(*one.shape[:2], math.prod(one.shape[2:])), strides=(*one.strides[:2], 1))
+            for one in self.tensors.values()
+        )
+        return replace(self, x=x, w=w, y=y, window=Window((1,), (1,), (0,), (0,)))
+
     def with_batch_at_most(self, limit: int) -> Convolution:
         """The same problem on the first `limit` images, with x and y packed in their present order."""
         if self.batch <= limit:
@@ -247,6 +265,11 @@ class Convolution:
             return TensorType.packed(tensor.dtype, (limit, *tensor.shape[1:]), tuple(order))
 
         return replace(self, x=cut(self.x), y=cut(self.y))
+
+
+def _has_adjacent_pixels(tensor: TensorType) -> bool:
+    image = tensor.shape[2:]
+    return min(image) > 1 and tensor.strides[2:] == tuple(math.prod(image[axis + 1 :]) for axis in range(len(image)))
 
 
 def _check_channels(in_channels: int, out_channels: int, groups: int) -> None:

@@ -1,52 +1,122 @@
-"""A convolution on channels-last copies of the tensors that wide loads and TMA cannot take as they lie."""
+"""A convolution as another one, on copies of the tensors that wide loads and TMA cannot take as they lie.
+
+channels_last   the usual layout, with channels padded to whole vectors
+batch_last      for backward weight, whose K then runs along memory, as wgmma needs it for TF32
+by_phase        a stride's pixels become channels of one pixel, which gives a stem enough of them
+"""
 
 from __future__ import annotations
 
-from dataclasses import replace
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
+from ckgen.config.instance import Relayout
+from ckgen.descriptors import Descriptor, Merge, Pad, Slice, Unmerge
 from ckgen.descriptors.views import View
 from ckgen.dtypes import WIDEST_ACCESS, TensorType
-from ckgen.generator.copying import copy_matrix
-from ckgen.generator.steps import Steps
+from ckgen.errors import NotApplicableError
 from ckgen.ir.functions import ceil_div
-from ckgen.operators.convolution.gemms import convolution_gemms
-from ckgen.operators.convolution.geometry import Geometry, static_geometry
-from ckgen.operators.convolution.problem import Convolution, Layout
+from ckgen.ir.memory import Buffer
+from ckgen.operators.convolution.geometry import static_geometry
+from ckgen.operators.convolution.problem import Convolution, Direction, Layout, Window
 
 
-def relaid(problem: Convolution) -> Convolution:
-    """The problem that the GEMM sees. A weight's gradient is small, and is written in place."""
-    tensors = dict(problem.tensors)
-    for name, tensor in problem.tensors.items():
-        vector, (outer, channels, *spatial) = WIDEST_ACCESS // tensor.dtype.bytes, tensor.shape
-        strides = [s for axis, s in enumerate(tensor.strides) if axis != 1 and tensor.shape[axis] > 1]
-        is_scattered = channels > 1 and tensor.strides[1] != 1
-        is_misaligned = tensor.alignment < WIDEST_ACCESS or any(stride % vector for stride in strides)
-        if tensor.size and (
-            is_scattered or is_misaligned if name in problem.operands else is_scattered and name != "w"
-        ):
-            padded = outer, ceil_div(channels, vector) * vector, *spatial
-            packed = TensorType.packed(tensor.dtype, padded, Layout.CHANNELS_LAST.order(len(padded)))
-            tensors[name] = replace(packed, shape=tensor.shape)
-    return replace(problem, x=tensors["x"], w=tensors["w"], y=tensors["y"])
+@dataclass(frozen=True)
+class Relaid:
+    problem: Convolution
+    inner: Convolution
+    kind: Relayout
+
+    @staticmethod
+    def of(problem: Convolution, kind: Relayout, keeps_result: bool = False) -> Relaid:
+        """With `keeps_result` the result is written where it lies, as a weight's gradient, being small, always is."""
+        if kind == "batch_last" and problem.direction is not Direction.BACKWARD_WEIGHT:
+            raise NotApplicableError(f"relayout = batch_last applies to backward weight, not {problem.direction}")
+        inner = _by_phase(problem) if kind == "by_phase" else problem
+        layout, tensors = Layout.BATCH_LAST if kind == "batch_last" else Layout.CHANNELS_LAST, dict(inner.tensors)
+        for name, tensor in inner.tensors.items():
+            if name != problem.result:
+                is_packed_later = name == "w" and problem.tf32 and problem.direction is Direction.BACKWARD_DATA
+                is_copied = not is_packed_later and (_is_scattered(tensor, layout) or _is_misaligned(tensor, layout))
+            else:
+                is_copied = name != "w" and not keeps_result and _is_scattered(tensor, layout)
+            tensors[name] = _in_whole_vectors(tensor, layout) if is_copied else tensor
+        relaid = Relaid(problem, replace(inner, x=tensors["x"], w=tensors["w"], y=tensors["y"]), kind)
+        if not relaid.copied or not problem.batch:
+            raise NotApplicableError("relayout does not apply: no tensor needs a copy; leave it out")
+        return relaid
+
+    @functools.cached_property
+    def copied(self) -> Mapping[str, TensorType]:
+        own = {} if self.kind == "by_phase" else {"x": self.problem.x, "w": self.problem.w}
+        return {name: one for name, one in self.inner.tensors.items() if one != (own | {"y": self.problem.y}).get(name)}
+
+    @property
+    def copies_in(self) -> list[str]:
+        return [name for name in self.copied if name != self.problem.result or self.problem.beta]
+
+    @property
+    def copies_out(self) -> list[str]:
+        return [name for name in self.copied if name == self.problem.result]
+
+    def matrices(self, name: str, copy: Buffer) -> tuple[View, View]:
+        """The tensor and its copy, alike. N runs along the copy's memory, and M as far as it can along the tensor's."""
+        geometry, ours = static_geometry(self.problem), static_geometry(self.inner).descriptors[name]
+        theirs = geometry.descriptors[name]
+        strides = dict(zip(ours.lengths, self.problem.tensors[name].strides, strict=True))
+        fastest = list(ours.lengths)[self.kind != "batch_last"]
+        rest = sorted((dimension for dimension in strides if dimension != fastest), key=strides.__getitem__)
+        axes = {"m": tuple(reversed(rest)), "n": (fastest,)}
+        if self.kind == "by_phase" and name != "y":
+            theirs = _phases_as_channels(theirs, ours, self.problem.window, is_padded=name == "x")
+        return View(geometry.buffers[name], theirs, axes), View(copy, ours, axes)
 
 
-def add_relaid_steps(problem: Convolution, steps: Steps) -> None:
-    inner, theirs = relaid(problem), static_geometry(problem)
-    copies = {
-        name: replace(steps.scratch(f"{theirs.buffers[name].name}_copy", one.dtype, (one.span,)), type=one).buffer
-        for name, one in inner.tensors.items()
-        if one != problem.tensors[name]
-    }
-    ours = replace(static_geometry(inner), buffers={**theirs.buffers, **copies})
-    for name in copies:
-        if name in problem.operands or problem.beta:
-            copy_matrix(steps, f"copy_in_{name}", _by_pixel(theirs, name), _by_pixel(ours, name))
-    steps.gemm(convolution_gemms(inner, ours))
-    if (name := problem.result) in copies:
-        copy_matrix(steps, f"copy_out_{name}", _by_pixel(ours, name), _by_pixel(theirs, name))
+def _is_scattered(tensor: TensorType, layout: Layout) -> bool:
+    fastest = layout.order(len(tensor.shape))[-1]
+    return tensor.shape[fastest] > 1 and tensor.strides[fastest] != 1
 
 
-def _by_pixel(geometry: Geometry, name: str) -> View:
-    outer, channel, *spatial = geometry.descriptors[name].lengths
-    return View(geometry.buffers[name], geometry.descriptors[name], {"m": (outer, *spatial), "n": (channel,)})
+def _is_misaligned(tensor: TensorType, layout: Layout) -> bool:
+    *slower, _ = layout.order(len(tensor.shape))
+    steps = [tensor.strides[axis] * tensor.dtype.bytes for axis in slower if tensor.shape[axis] > 1]
+    return math.gcd(tensor.alignment, *steps) % WIDEST_ACCESS != 0
+
+
+def _in_whole_vectors(tensor: TensorType, layout: Layout) -> TensorType:
+    order, padded, vector = layout.order(len(tensor.shape)), list(tensor.shape), WIDEST_ACCESS // tensor.dtype.bytes
+    padded[order[-1]] = ceil_div(padded[order[-1]], vector) * vector
+    return replace(TensorType.packed(tensor.dtype, tuple(padded), order), shape=tensor.shape)
+
+
+def _by_phase(problem: Convolution) -> Convolution:
+    """The copy of x includes the padding, and the filter is filled with zeros up to whole strides."""
+    window, rank = problem.window, len(problem.image)
+    is_plain = problem.groups == 1 and set(window.dilation) == {1} and max(window.stride) > 1
+    if not is_plain or problem.direction is Direction.BACKWARD_DATA:
+        raise NotApplicableError(
+            "relayout = by_phase needs a stride, one group and no dilation, and backward data has fold in its place"
+        )
+    vector = WIDEST_ACCESS // problem.dtype.bytes
+    channels = ceil_div(problem.in_channels * math.prod(window.stride), vector) * vector
+    taps = tuple(map(ceil_div, problem.taps, window.stride))
+    image = tuple(outputs + count - 1 for outputs, count in zip(problem.output, taps, strict=True))
+    order = Layout.CHANNELS_LAST.order(rank + 2)
+    x = TensorType.packed(problem.x.dtype, (problem.batch, channels, *image), order)
+    w = TensorType.packed(problem.w.dtype, (problem.out_channels, channels, *taps), order)
+    return replace(problem, x=x, w=w, window=Window((1,) * rank, (1,) * rank, (0,) * rank, (0,) * rank))
+
+
+def _phases_as_channels(theirs: Descriptor, ours: Descriptor, window: Window, is_padded: bool) -> Descriptor:
+    _, channel, *spatial = ours.lengths
+    for name, stride, padding in zip(spatial, window.stride, window.pad_before, strict=True):
+        needed = ours.lengths[name] * stride
+        theirs = theirs.transform(
+            Pad(name, padding * is_padded, needed),
+            Slice(name, 0, needed),
+            Unmerge(name, {name: ours.lengths[name], f"{name}_phase": stride}),
+        )
+    theirs = theirs.transform(Merge((*(f"{name}_phase" for name in spatial), channel), channel))
+    return theirs.transform(Pad(channel, 0, ours.lengths[channel] - theirs.lengths[channel]))

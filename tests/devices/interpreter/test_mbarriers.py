@@ -100,7 +100,7 @@ FAULTS = {
     "no wait on its mbarrier": (tma, "call", waits_except("full")),
     "it overwrites .* a copy may still be writing": (tma, "call", waits_except("empty")),
     "before it is initialised": (tma, "call", dropping(Primitive.MBARRIER_INIT)),
-    "before mbarrier_publish": (tma, "call", dropping(Primitive.MBARRIER_PUBLISH)),
+    "before publish_to_tma": (tma, "call", dropping(Primitive.PUBLISH_TO_TMA)),
     "no barrier lies between the mbarrier's": (tma, "sync_lds", lambda: None),
     "overwritten while wgmma may still read it": (
         wgmma,

@@ -1,0 +1,104 @@
+"""From an operator's GEMMs to those that an instance's pipeline runs: blocked, padded, packed and transposed."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from ckgen.blocks.packing import Packing
+from ckgen.blocks.tma_plan import ROW_BYTES
+from ckgen.blocks.wgmma import WGMMA_ROWS
+from ckgen.config.instance import Instance
+from ckgen.descriptors.halo import with_halo
+from ckgen.descriptors.views import NO_BLOCKING, Blocking, Gemm, GemmBatch, View
+from ckgen.errors import InputError, NotApplicableError
+
+_EXCHANGED = {"m": "n", "n": "m", "k": "k"}
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    gemms: GemmBatch
+    packing: Packing | None
+    box_widths: Mapping[str, int]
+    """For TMA: the elements in a row of a box, if the row runs along that axis."""
+
+
+def arranged(gemms: GemmBatch, instance: Instance, uses_tma: bool) -> Arrangement:
+    for option in ("halo", "multicast"):
+        if getattr(instance, option) and not uses_tma:
+            raise InputError(f"{option} needs TMA; use the pipeline warp_specialised, or leave it out")
+    if instance.transpose and (gemms.blocked is None or gemms.shapes or instance.halo):
+        raise NotApplicableError("transpose applies to convolutions with shapes=static and no halo; leave it out")
+    gemms = _blocked(gemms, Blocking(instance.merge_groups, instance.fold))
+    extents = None
+    if uses_tma:
+        extents = WGMMA_ROWS, instance.tile[1] // instance.waves[1], instance.tile[2]
+        if not instance.halo:  # so that tiles share what has been found out about the views
+            extents = (WGMMA_ROWS, *(_box_width(gemms, extent) for extent in extents[1:]))  # type: ignore[assignment]
+    return _arranged(gemms, instance.pack_b, extents, bool(instance.halo), bool(instance.transpose))
+
+
+@functools.lru_cache(maxsize=64)
+def _blocked(gemms: GemmBatch, blocking: Blocking) -> GemmBatch:
+    if blocking == NO_BLOCKING:
+        return gemms
+    if gemms.blocked is None:
+        raise NotApplicableError(f"merge_groups and fold do not apply to {gemms.name}; leave them out")
+    return gemms.blocked(blocking)
+
+
+@functools.lru_cache(maxsize=128)
+def _arranged(
+    gemms: GemmBatch, pack_b: bool | None, extents: tuple[int, int, int] | None, halo: bool, transpose: bool
+) -> Arrangement:
+    widths = {axis: _box_width(gemms, extent) for axis, extent in zip("mnk", extents or (), strict=False)}
+    if pack_b:
+        if gemms.shapes:
+            raise NotApplicableError("pack_b is specialised to a shape; leave it out, or use shapes=static")
+        gemms = replace(gemms, packs_b=True)
+    if halo and extents:
+        possible = tuple(row // gemms.any().a.buffer.dtype.bytes for row in ROW_BYTES)
+        gemms, axis, width = with_halo(gemms, dict(zip("mnk", extents, strict=True)), possible)
+        widths[axis] = width
+        if gemms.packs_b and axis != "k":
+            raise NotApplicableError("with halo, backward weight reads B where it lies; leave pack_b out")
+    if pack_b is False and gemms.packs_b:
+        raise InputError(
+            "pack_b = false is impossible: merge_groups, fold and halo need the weight packed"
+        )
+    if extents:
+        gemms = padded_to_boxes(gemms, {_EXCHANGED[axis] if transpose else axis: n for axis, n in widths.items()})
+    # wgmma reads TF32 only along K.
+    packing = Packing(gemms, along_k=bool(extents) and gemms.tf32) if gemms.packs_b else None
+    gemms = packing.gemms if packing else gemms
+    return Arrangement(gemms.changed(_transposed) if transpose else gemms, packing, widths)
+
+
+def padded_to_boxes(gemms: GemmBatch, widths: Mapping[str, int]) -> GemmBatch:
+    """`gemms` with channels padded to whole boxes, so that none runs on into the next filter tap."""
+    sample = gemms.any()
+    channels = {
+        list(view.dimensions(axis))[-1]: widths[axis]
+        for view in ((sample.a,) if gemms.packs_b else (sample.a, sample.b))
+        for axis in view.axes
+        if view.is_contiguous(axis) and len(view.dimensions(axis)) > 1
+    }
+
+    def pad(view: View) -> View:
+        for name, width in sorted(channels.items()):
+            view = view.padded(name, width)
+        return view
+
+    return gemms.changed(lambda gemm: gemm.with_views(pad))
+
+
+def _box_width(gemms: GemmBatch, extent: int) -> int:
+    return math.gcd(extent, max(ROW_BYTES) // gemms.any().a.buffer.dtype.bytes)
+
+
+def _transposed(gemm: Gemm) -> Gemm:
+    turned = gemm.with_views(lambda view: replace(view, axes={_EXCHANGED[axis]: on for axis, on in view.axes.items()}))
+    return replace(turned, a=turned.b, b=turned.a)
