@@ -6,12 +6,11 @@ masked. And the taps move between the boxes of channels and the channels of a bo
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
 from dataclasses import dataclass, replace
 
 from ckgen.descriptors.transforms import Freeze, Pad, Unmerge
 from ckgen.descriptors.views import Gemm, GemmBatch, Halo, View
-from ckgen.errors import NotApplicableError
 from ckgen.ir.expr import bounds
 
 
@@ -30,25 +29,15 @@ class SlidingWindow:
     added_pixels: int
 
     @staticmethod
+    @functools.lru_cache(maxsize=64)
     def of(gemms: GemmBatch) -> SlidingWindow | None:
         sample = gemms.any()
         found = (_window(name, view, axis) for name, view in (("a", sample.a), ("b", sample.b)) for axis in view.axes)
         return None if gemms.shapes else next(filter(None, found), None)
 
 
-def with_halo(gemms: GemmBatch, extents: Mapping[str, int], widths: tuple[int, ...]) -> tuple[GemmBatch, str, int]:
-    """Also gives the axis of the taps and the width of a box, one of `widths`, that a warpgroup's `extents` imply."""
-    window = SlidingWindow.of(gemms)
-    if window is None:
-        raise NotApplicableError(
-            "halo needs adjacent channels, several taps along the width and a stride of 1 there; leave it out"
-        )
-    width = extents[window.axis] // window.taps
-    if extents[window.axis] not in (fitting := [window.taps * one for one in widths]):
-        raise NotApplicableError(
-            f"halo with {window.taps} taps needs a warpgroup's tile to be {' or '.join(map(str, fitting))} along "
-            f"{window.axis.upper()}, not {extents[window.axis]}; change tile"
-        )
+def with_halo(gemms: GemmBatch, window: SlidingWindow, width: int) -> GemmBatch:
+    """`width` is the number of channels in a box."""
     boxes = f"{window.channel}_box"
 
     def lengthened(view: View) -> View:
@@ -75,7 +64,7 @@ def with_halo(gemms: GemmBatch, extents: Mapping[str, int], widths: tuple[int, .
         return replace(gemm.with_views(reordered), halo=Halo(window.operand, loaded, window.taps, window.step))
 
     # B's taps are now out of order along K, and a plain copy is the simplest way to follow them.
-    return replace(gemms.changed(change), packs_b=gemms.packs_b or window.axis == "k"), window.axis, width
+    return replace(gemms.changed(change), packs_b=gemms.packs_b or window.axis == "k")
 
 
 def _window(operand: str, view: View, axis: str) -> SlidingWindow | None:

@@ -11,7 +11,7 @@ from ckgen.blocks.packing import Packing
 from ckgen.blocks.tma_plan import ROW_BYTES
 from ckgen.blocks.wgmma import WGMMA_ROWS
 from ckgen.config.instance import Instance
-from ckgen.descriptors.halo import with_halo
+from ckgen.descriptors.halo import SlidingWindow, with_halo
 from ckgen.descriptors.views import NO_BLOCKING, Blocking, Gemm, GemmBatch, View
 from ckgen.errors import InputError, NotApplicableError
 
@@ -32,17 +32,13 @@ def arranged(gemms: GemmBatch, instance: Instance, uses_tma: bool) -> Arrangemen
             raise InputError(f"{option} needs TMA; use the pipeline warp_specialised, or leave it out")
     if instance.transpose and (gemms.blocked is None or gemms.shapes or instance.halo):
         raise NotApplicableError("transpose applies to convolutions with shapes=static and no halo; leave it out")
-    gemms = _blocked(gemms, Blocking(instance.merge_groups, instance.fold))
-    extents = None
-    if uses_tma:
-        extents = WGMMA_ROWS, instance.tile[1] // instance.waves[1], instance.tile[2]
-        if not instance.halo:  # so that tiles share what has been found out about the views
-            extents = (WGMMA_ROWS, *(_box_width(gemms, extent) for extent in extents[1:]))  # type: ignore[assignment]
-    return _arranged(gemms, instance.pack_b, extents, bool(instance.halo), bool(instance.transpose))
+    gemms = blocked(gemms, Blocking(instance.merge_groups, instance.fold))
+    widths = tuple(_box_widths(gemms, instance).items()) if uses_tma else ()
+    return _arranged(gemms, instance.pack_b, widths, bool(instance.halo), bool(instance.transpose))
 
 
 @functools.lru_cache(maxsize=64)
-def _blocked(gemms: GemmBatch, blocking: Blocking) -> GemmBatch:
+def blocked(gemms: GemmBatch, blocking: Blocking) -> GemmBatch:
     if blocking == NO_BLOCKING:
         return gemms
     if gemms.blocked is None:
@@ -50,29 +46,50 @@ def _blocked(gemms: GemmBatch, blocking: Blocking) -> GemmBatch:
     return gemms.blocked(blocking)
 
 
+def possible_widths(gemms: GemmBatch) -> list[int]:
+    """Of a box, in elements, the widest first."""
+    return [row // gemms.any().a.buffer.dtype.bytes for row in ROW_BYTES]
+
+
+def _box_widths(gemms: GemmBatch, instance: Instance) -> dict[str, int]:
+    """The widest that a warpgroup's part of the tile is made of."""
+    extents = {"m": WGMMA_ROWS, "n": instance.tile[1] // instance.waves[1], "k": instance.tile[2]}
+    possible = possible_widths(gemms)
+    widths = {axis: math.gcd(extent, possible[0]) for axis, extent in extents.items()}
+    if not instance.halo:
+        return widths
+    window = SlidingWindow.of(gemms)
+    if window is None:
+        raise NotApplicableError(
+            "halo needs adjacent channels, several taps along the width and a stride of 1 there; leave it out"
+        )
+    if extents[window.axis] not in (fitting := [window.taps * width for width in possible]):
+        raise NotApplicableError(
+            f"halo with {window.taps} taps needs a warpgroup's tile to be one of {fitting} along "
+            f"{window.axis.upper()}, not {extents[window.axis]}; change tile"
+        )
+    return widths | {window.axis: extents[window.axis] // window.taps}
+
+
 @functools.lru_cache(maxsize=128)
 def _arranged(
-    gemms: GemmBatch, pack_b: bool | None, extents: tuple[int, int, int] | None, halo: bool, transpose: bool
+    gemms: GemmBatch, pack_b: bool | None, box_widths: tuple[tuple[str, int], ...], halo: bool, transpose: bool
 ) -> Arrangement:
-    widths = {axis: _box_width(gemms, extent) for axis, extent in zip("mnk", extents or (), strict=False)}
+    widths = dict(box_widths)
     if pack_b:
         if gemms.shapes:
             raise NotApplicableError("pack_b is specialised to a shape; leave it out, or use shapes=static")
         gemms = replace(gemms, packs_b=True)
-    if halo and extents:
-        possible = tuple(row // gemms.any().a.buffer.dtype.bytes for row in ROW_BYTES)
-        gemms, axis, width = with_halo(gemms, dict(zip("mnk", extents, strict=True)), possible)
-        widths[axis] = width
-        if gemms.packs_b and axis != "k":
+    if halo and (window := SlidingWindow.of(gemms)):
+        if gemms.packs_b and window.axis != "k":
             raise NotApplicableError("with halo, backward weight reads B where it lies; leave pack_b out")
+        gemms = with_halo(gemms, window, widths[window.axis])
     if pack_b is False and gemms.packs_b:
-        raise InputError(
-            "pack_b = false is impossible: merge_groups, fold and halo need the weight packed"
-        )
-    if extents:
+        raise InputError("pack_b = false is impossible: merge_groups, fold and halo need the weight packed")
+    if widths:
         gemms = padded_to_boxes(gemms, {_EXCHANGED[axis] if transpose else axis: n for axis, n in widths.items()})
     # wgmma reads TF32 only along K.
-    packing = Packing(gemms, along_k=bool(extents) and gemms.tf32) if gemms.packs_b else None
+    packing = Packing(gemms, along_k=bool(widths) and gemms.tf32) if gemms.packs_b else None
     gemms = packing.gemms if packing else gemms
     return Arrangement(gemms.changed(_transposed) if transpose else gemms, packing, widths)
 
@@ -86,17 +103,17 @@ def padded_to_boxes(gemms: GemmBatch, widths: Mapping[str, int]) -> GemmBatch:
         for axis in view.axes
         if view.is_contiguous(axis) and len(view.dimensions(axis)) > 1
     }
+    return _padded(gemms, tuple(sorted(channels.items())))
 
+
+@functools.lru_cache(maxsize=64)
+def _padded(gemms: GemmBatch, channels: tuple[tuple[str, int], ...]) -> GemmBatch:
     def pad(view: View) -> View:
-        for name, width in sorted(channels.items()):
+        for name, width in channels:
             view = view.padded(name, width)
         return view
 
     return gemms.changed(lambda gemm: gemm.with_views(pad))
-
-
-def _box_width(gemms: GemmBatch, extent: int) -> int:
-    return math.gcd(extent, max(ROW_BYTES) // gemms.any().a.buffer.dtype.bytes)
 
 
 def _transposed(gemm: Gemm) -> Gemm:

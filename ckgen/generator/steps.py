@@ -60,7 +60,9 @@ class Steps:
         self._notes += [f"{gemms.name}: {program.title[0]}", *gemms.notes]
         # Its own workspace is needed only while it runs, so later steps may have the same memory.
         own = {part.buffer.name for part in (plan.partials, plan.packing) if part}
-        self._include(program, lambda one: replace(one, start=self._scratch_bytes) if one.name in own else one, launches)
+        self._include(
+            program, lambda one: replace(one, start=self._scratch_bytes) if one.name in own else one, launches
+        )
 
     def run(self, program: Program, tensors: Mapping[str, Tensor]) -> None:
         """Another problem's program, with `tensors` in the place of some of its own."""
@@ -98,7 +100,9 @@ class Steps:
     def _include(self, program: Program, moved: Callable[[Buffer], Buffer], launches: Sequence[Arguments]) -> None:
         self._workspace_bytes = max(self._workspace_bytes, self._scratch_bytes + bounds(program.workspace_bytes)[1])
         kernels = (launch.kernel for launch in program.launches)
-        self._add([replace(one, parameters=tuple(_moved(p, moved) for p in one.parameters)) for one in kernels], launches)
+        self._add(
+            [replace(one, parameters=tuple(_moved(p, moved) for p in one.parameters)) for one in kernels], launches
+        )
 
     def _add(self, kernels: Sequence[Kernel], launches: Sequence[Arguments]) -> None:
         shared = [self._shared(_taking(kernel, launches[0])) for kernel in kernels]

@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from ckgen.config.instance import Instance
 from ckgen.config.instance_files import tuned_choices
 from ckgen.config.options import option_named, with_options
-from ckgen.operators.convolution.blocking import promising_blockings
+from ckgen.descriptors.halo import SlidingWindow
+from ckgen.descriptors.views import Blocking
+from ckgen.errors import InputError
+from ckgen.generator.arranging import blocked
 from ckgen.operators.convolution.depthwise_plan import Depthwise, is_depthwise
-from ckgen.operators.convolution.problem import Convolution, Direction
-from ckgen.operators.convolution.relayout import Relaid
-from ckgen.runtime.ranking import first_that_applies, ranked_defaults, suits
-from ckgen.runtime.solution import GemmSolution, Solution, gemms_of, planned, solve, solve_as_gemm
+from ckgen.operators.convolution.problem import Convolution
+from ckgen.runtime.cost import copy_microseconds, modelled_cost
+from ckgen.runtime.forms import Form, forms_in_place, forms_on_copies, plain_form, relayouts
+from ckgen.runtime.ranking import by_cost, default_tiles, first_that_applies, fitted_to, suits, uses_tma
+from ckgen.runtime.solution import GemmSolution, Solution, gemms_of, planned, relaid_by, solve, solve_as_gemm
 from ckgen.targets import Target
 
-PHASE_BY_PHASE = ("split", "batch", "m", "n")
 _STRIPS_TRIED = 8
+_FORM_OPTIONS = ("relayout", "transpose", "halo", "merge_groups", "fold", "pack_b")
+_OPTIONS_OF_ANY_FORM = {"pipeline", "tile", "waves", "mfma", "occupancy", "stages", "relayout"}
 
 
 def choose(problem: Convolution, target: Target, options: Mapping[str, Any] | None = None) -> Solution:
@@ -41,59 +46,95 @@ def choose_instance(problem: Convolution, target: Target) -> Instance:
     return first_that_applies(functools.partial(planned, problem, target), default_instances(problem, target, {}))
 
 
-def default_instances(problem: Convolution, target: Target, options: Mapping[str, Any]) -> Iterator[Instance]:
+def default_instances(
+    problem: Convolution, target: Target, options: Mapping[str, Any], *, tuned: bool = True
+) -> Iterator[Instance]:
     """The shipped tuned choice, if any, then the target's default instances by modelled cost; all with `options`."""
     if (asked := with_options(Instance("direct"), options)).direct:
         yield asked
         return
-    if asked.relayout:
-        yield from relaid_instances(problem, target, options)
-        return
-    if not options:
-        yield from _tuned(problem, target)
-        strips = Depthwise.promising(problem) if is_depthwise(problem) and problem.groups > 1 else []
-        yield from (Instance("direct", direct=one) for one in strips[:_STRIPS_TRIED])
-    yield from gemm_instances(problem, target, options)
+    yield from _tuned(problem, target, options) if tuned else ()
+    if not options and is_depthwise(problem) and problem.groups > 1:
+        yield from _direct_instances(problem)
+    yield from _ranked(problem, target, options, may_copy=not options)
 
 
 def gemm_instances(problem: Convolution, target: Target, options: Mapping[str, Any]) -> Iterator[Instance]:
-    keys = set(map(option_named, options))
-    yield from (
-        with_options(one, options)
-        for one in _tuned(problem, target)
-        if not (one.direct or one.relayout) and suits(one, options)
-    )
-    yield from ranked_defaults(
-        gemms_of(problem), target, options, lambda tma: _arrangements(problem, target, tma, keys)
-    )
+    """Those that run one GEMM on the tensors where they lie."""
+    yield from (one for one in _tuned(problem, target, options) if not (one.direct or one.relayout))
+    yield from _ranked(problem, target, options, may_copy=False)
 
 
-def relaid_instances(problem: Convolution, target: Target, options: Mapping[str, Any]) -> Iterator[Instance]:
-    others = {key: value for key, value in options.items() if option_named(key) != "relayout"}
-    return (replace(one, relayout='channels_last') for one in gemm_instances(Relaid.of(problem, 'channels_last').inner, target, others))
+def cost_of(problem: Convolution, instance: Instance, target: Target) -> float:
+    """A direct kernel, where there is one, multiplies no zeros."""
+    if instance.direct:
+        return 0
+    if not instance.relayout:
+        return modelled_cost(gemms_of(problem), instance, target, uses_tma(instance))
+    relaid = relaid_by(problem, instance)
+    copies = sum(copy_microseconds(relaid.copied[name].span_bytes) for name in relaid.copies_in + relaid.copies_out)
+    return modelled_cost(gemms_of(relaid.inner), instance, target, uses_tma(instance)) + copies
 
 
-def _tuned(problem: Convolution, target: Target) -> list[Instance]:
+def _tuned(problem: Convolution, target: Target, options: Mapping[str, Any]) -> list[Instance]:
+    """They were timed channels last. Options that are meant for a plain GEMM do not fit one of another form."""
     tuned = tuned_choices(target.name).get((problem.direction, shape_key(problem)))
-    return [tuned] if tuned else []
+    if not tuned or any(tensor.strides[1] != 1 for tensor in (problem.x, problem.y)):
+        return []
+    is_special = tuned.direct or tuned.relayout or tuned.halo or tuned.multicast or tuned.c.tma
+    return [] if (options and is_special) or not suits(tuned, options) else [with_options(tuned, options)]
 
 
-def _arrangements(problem: Convolution, target: Target, uses_tma: bool, keys: set[str]) -> list[dict[str, Any]]:
-    """The ways to cut the problem into GEMMs that are worth ranking. Most options, the `keys`, leave the plain one."""
-    plain: dict[str, Any] = {}
-    strides = problem.window.stride
-    if uses_tma and problem.direction is Direction.BACKWARD_DATA and any(map(operator.mod, problem.taps, strides)):
-        # Phases differ in length, so a persistent workgroup must not get the same one every time.
-        plain["tile_order"] = PHASE_BY_PHASE
-    if keys - {"pipeline", "tile", "waves", "mfma", "occupancy", "stages"}:
-        return [plain]
-    found = [plain, *(plain | dict(one) for one in promising_blockings(problem, 64 if uses_tma else 32))]
-    # TMA cannot take odd or scattered channels; a copy is worth it if it is no larger than the tensor.
-    name = "x" if problem.result == "w" else "w"
-    is_awkward = problem.w.shape[1] % 8 != 0 or problem.tensors[name].strides[1] != 1
-    if uses_tma and is_awkward and (name == "w" or all(map(operator.le, problem.taps, strides))):
-        found.append(plain | {"pack_b": True})
-    return found
+def _direct_instances(problem: Convolution) -> list[Instance]:
+    """Neighbouring threads take neighbouring channels, so a large layer is worth copying channels last."""
+    is_scattered = any(tensor.strides[1] != 1 for tensor in (problem.x, problem.y))
+    relayout = relayouts(problem)[0] if is_scattered and "channels_last" in relayouts(problem) else None
+    return [Instance("direct", direct=one, relayout=relayout) for one in Depthwise.promising(problem)[:_STRIPS_TRIED]]
+
+
+def _ranked(problem: Convolution, target: Target, options: Mapping[str, Any], may_copy: bool) -> Iterator[Instance]:
+    """Threads never beat TMA where it applies."""
+    for tma in (True, False):
+        if tiles := default_tiles(target, options, tma):
+            forms = _forms(problem, options, tma, may_copy)
+            weighs_halo = not set(map(option_named, options)) - {"pipeline", "occupancy", "relayout"}
+            found = [one for form in forms for one in _in_form(problem, target, tiles, form, weighs_halo)]
+            # With no form left, the plain one says why.
+            found = found or [replace(tiles[0], **plain_form(problem, tma))] * bool(options)
+            yield from by_cost(found, lambda one: cost_of(problem, one, target), options)
+
+
+def _forms(problem: Convolution, options: Mapping[str, Any], tma: bool, may_copy: bool) -> list[Form]:
+    """Most options leave only the plain form, or the one that they describe."""
+    keys, asked = set(map(option_named, options)), with_options(Instance(), options)
+    if keys - _OPTIONS_OF_ANY_FORM:
+        return [plain_form(problem, tma) | {key: getattr(asked, key) for key in _FORM_OPTIONS if key in keys}]
+    if asked.relayout:
+        return list(forms_on_copies(problem, asked.relayout, tma))
+    kinds = relayouts(problem) if may_copy and tma else []
+    return forms_in_place(problem, tma) + [form for kind in kinds for form in forms_on_copies(problem, kind, tma)]
+
+
+def _in_form(
+    problem: Convolution, target: Target, tiles: list[Instance], form: Form, weighs_halo: bool
+) -> list[Instance]:
+    """None if the form does not apply, which for TMA one small tile shows."""
+    tiles = [replace(one, **form) for one in tiles]
+    first = tiles[0]
+    with suppress(InputError):
+        if not uses_tma(first):
+            cost_of(problem, first, target)
+            return tiles
+        inner = relaid_by(problem, first).inner if first.relayout else problem
+        gemms = blocked(gemms_of(inner), Blocking(first.merge_groups, first.fold))
+        *_, narrowest = fitted_to(gemms, replace(first, tile=(64, 16, 64), waves=(1, 1), halo=None))
+        planned(problem, target, narrowest)
+        if SlidingWindow.of(gemms) is None or first.transpose or (first.pack_b and problem.result == "w"):
+            tiles = [] if first.halo else tiles
+        elif weighs_halo:
+            tiles += [replace(one, halo=True) for one in tiles]
+        return [each for one in tiles for each in fitted_to(gemms, one)]
+    return []
 
 
 def shape_key(problem: Convolution) -> str:

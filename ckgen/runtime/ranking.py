@@ -1,58 +1,27 @@
-"""The default choice: a cost model that ranks instances for a problem without running anything."""
+"""The default choice for any GEMMs: the target's default instances, in the order of their modelled costs."""
 
 from __future__ import annotations
 
-import functools
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from ckgen.config.instance import Instance
 from ckgen.config.instance_files import shipped_instances
 from ckgen.config.options import option_named, with_options
+from ckgen.descriptors.halo import SlidingWindow
 from ckgen.descriptors.views import GemmBatch
-from ckgen.errors import InputError
-from ckgen.generator.arranging import arranged
+from ckgen.errors import InputError, NotApplicableError
+from ckgen.generator.arranging import possible_widths
 from ckgen.generator.pipeline_files import load_pipeline
-from ckgen.generator.planning import count_tiles
 from ckgen.ir.expr import bounds
-from ckgen.ir.functions import ceil_div
+from ckgen.runtime.cost import modelled_cost
 from ckgen.targets import Target
 
 Result = TypeVar("Result")
 
-# In multiply-adds of one SIMD. Loads and stores are fitted to timings on an H100 and an H200; packing is estimated.
-_LOAD_COST = 32
-_TMA_LOAD_COST = 48
-_TMA_LEAST_COST = 64
-"""Of an element: a small tile waits for the L2 cache, however fast it multiplies."""
-_STORE_COST = 160
-_PARTIAL_SUM_COST = 1200
-_PACKED_ELEMENT_COST = 2.5
-_LAUNCH_COST = 2e6
-_SIMDS = 4
-
-
-def modelled_cost(gemms: GemmBatch, instance: Instance, target: Target, uses_tma: bool) -> float:
-    """The work of the busiest SIMD. Only its order matters."""
-    arrangement = arranged(gemms, instance, uses_tma)
-    gemms, packing = arrangement.gemms, arrangement.packing
-    rows, columns, depth = instance.tile
-    counts, _ = count_tiles(gemms, instance, target, uses_tma)
-    splits, batches, along_m, along_n = (bounds(counts[axis])[1] for axis in ("split", "batch", "m", "n"))
-    low, high = bounds(ceil_div(gemms.any().a.length("k"), depth))
-    steps = max(1, (low + high) / 2 / splits)
-    products, loads = rows * columns, rows + columns
-    step = (
-        max(products, _TMA_LEAST_COST * loads) + _TMA_LOAD_COST * loads if uses_tma else products + _LOAD_COST * loads
-    )
-    tile = steps * depth * step
-    tile += (_PARTIAL_SUM_COST if splits > 1 else _STORE_COST) * rows * columns
-    waves = _SIMDS if uses_tma else min(_SIMDS, instance.waves[0] * instance.waves[1])
-    rounds = ceil_div(splits * batches * along_m * along_n * waves, target.compute_units * _SIMDS)
-    packing_cost = _LAUNCH_COST + _PACKED_ELEMENT_COST * math.prod(packing.lengths.values()) if packing else 0
-    return float(rounds * tile / waves + packing_cost)
+_HALO_COLUMNS = 192
+"""Instances with so many columns to a warpgroup, or several warpgroups along N, are cut to fit a halo's taps."""
 
 
 def uses_tma(instance: Instance) -> bool:
@@ -66,28 +35,48 @@ def suits(instance: Instance, options: Mapping[str, Any]) -> bool:
     wanted, keys = with_options(Instance(), options), set(map(option_named, options))
     if "pipeline" in keys or any(key.startswith(("a.", "b.")) for key in keys) or wanted.shapes == "runtime":
         return uses_tma(instance) == uses_tma(wanted)
-    return True
+    return uses_tma(instance) or not (wanted.halo or wanted.multicast or wanted.c.tma)
 
 
-def ranked_defaults(
-    gemms: GemmBatch,
-    target: Target,
-    options: Mapping[str, Any],
-    arrangements: Callable[[bool], Sequence[Mapping[str, Any]]] = lambda tma: [{}],
-) -> Iterator[Instance]:
-    """The target's default instances, in each of the `arrangements` for TMA or for threads, and then with `options`."""
-    tile = with_options(Instance(), options).tile if "tile" in map(option_named, options) else None
-    arrangements = functools.cache(arrangements)
+def default_tiles(target: Target, options: Mapping[str, Any], tma: bool) -> list[Instance]:
     defaults = (entry.instance for entry in shipped_instances().values() if target.name in entry.default_on)
-    found = [
-        replace(one, **changes) for one in defaults if suits(one, options) for changes in arrangements(uses_tma(one))
-    ]
+    return [one for one in defaults if uses_tma(one) == tma and suits(one, options)]
 
-    # Ranked before the options are applied, so that with a given tile the name still belongs to a similar one.
-    def rank(one: Instance) -> tuple[bool, bool, float]:
-        return tile not in (None, one.tile), not uses_tma(one), modelled_cost(gemms, one, target, uses_tma(one))
 
-    return (with_options(one, options) for one in sorted(found, key=rank) or [Instance()])
+def fitted_to(gemms: GemmBatch, instance: Instance) -> Iterator[Instance]:
+    """A TMA instance with the depths, or for a halo the tiles, that make whole boxes of these GEMMs."""
+    (rows, columns, _), a, groups = instance.tile, gemms.any().a, instance.waves[1]
+    widest, *narrower = possible_widths(gemms)
+    window = SlidingWindow.of(gemms) if instance.halo else None
+    view, axis = (getattr(gemms.any(), window.operand), window.axis) if window else (a, "k")
+    *_, channels = (bounds(length)[1] for length in view.dimensions(axis).values())
+    widths = [widest]
+    for width in narrower if view.is_contiguous(axis) else ():
+        # A halo's stage holds every tap of B, so there a narrow box also buys stages.
+        if -channels % width < -channels % widths[-1] or (window and axis == "k" and window.taps * width >= widest):
+            widths.append(width)
+    for width in widths:
+        if not window or axis == "k":
+            yield replace(instance, tile=(rows, columns, width * (window.taps if window else 1)))
+        elif columns == _HALO_COLUMNS or groups > 1:
+            yield replace(instance, tile=(rows, groups * window.taps * width, instance.tile[2]))
+
+
+def by_cost(
+    instances: Iterable[Instance], cost: Callable[[Instance], float], options: Mapping[str, Any]
+) -> list[Instance]:
+    """Ranked before the `options` are applied, so that with a given tile the name still belongs to a similar one."""
+    tile = with_options(Instance(), options).tile if "tile" in map(option_named, options) else None
+    ranked = sorted(instances, key=lambda one: (tile not in (None, one.tile), cost(one)))
+    return list(dict.fromkeys(with_options(one, options) for one in ranked))
+
+
+def ranked_defaults(gemms: GemmBatch, target: Target, options: Mapping[str, Any]) -> Iterator[Instance]:
+    """Threads never beat TMA where it applies."""
+    fitted = (each for one in default_tiles(target, options, tma=True) for each in fitted_to(gemms, one))
+    yield from by_cost(fitted, lambda one: modelled_cost(gemms, one, target, True), options)
+    threads = default_tiles(target, options, tma=False)
+    yield from by_cost(threads, lambda one: modelled_cost(gemms, one, target, False), options)
 
 
 def first_that_applies(attempt: Callable[[Instance], Result], instances: Iterable[Instance]) -> Result:
@@ -97,4 +86,4 @@ def first_that_applies(attempt: Callable[[Instance], Result], instances: Iterabl
             return attempt(instance)
         except InputError as refusal:
             refusals.append(refusal)
-    raise refusals[0]
+    raise refusals[0] if refusals else NotApplicableError("no default instance takes these options on this target")

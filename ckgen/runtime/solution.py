@@ -86,7 +86,7 @@ def gemms_of(problem: Convolution, shapes: str = "static") -> GemmBatch:
     return _gemms_of(problem, shapes)
 
 
-@functools.lru_cache(maxsize=16)
+@functools.lru_cache(maxsize=32)
 def _gemms_of(problem: Convolution, shapes: str) -> GemmBatch:
     if shapes == "runtime":
         return convolution_gemms(problem, runtime_geometry(problem))

@@ -15,16 +15,18 @@ from ckgen.generator.arranging import arranged
 from ckgen.generator.planning import count_tiles
 from ckgen.ir.expr import bounds
 from ckgen.operators.convolution.problem import Convolution, Direction
-from ckgen.operators.convolution.relayout import Relaid as relaid
-from ckgen.runtime.defaults import PHASE_BY_PHASE, default_instances, gemm_instances
-from ckgen.runtime.effort import runs_on_model
-from ckgen.runtime.ranking import modelled_cost, uses_tma
+from ckgen.runtime.defaults import cost_of, default_instances
+from ckgen.runtime.forms import COLUMN_BY_COLUMN, PHASE_BY_PHASE
+from ckgen.runtime.ranking import uses_tma
 from ckgen.runtime.request import Request
-from ckgen.runtime.solution import Solution, gemms_of, planned, solve
+from ckgen.runtime.solution import Solution, gemms_of, planned, relaid_by, solve
 from ckgen.targets import Target
 
-HOPELESS_COST = 3.0
+_HOPELESS_COST, _HOPELESS_TMA_COST = 3.0, 1.5
 """An instance is pruned if the model puts it at more than so many times the cheapest."""
+_MOST_INSTANCES = 24
+_VARIED = 3
+"""So many of the likeliest TMA instances are also tried with the options that the model knows nothing of."""
 _REASONS_SHOWN = 4
 _IDLE = 0.1
 
@@ -53,19 +55,17 @@ class Space:
             yield from [with_options(one.instance, options) for one in self.requests if one.instance][:most]
             return
         ranked = default_instances(problem, self.target, options)
-        if self._is_planned(problem, first := next(ranked)):
+        first, *others = dict.fromkeys(ranked)
+        if self._is_planned(problem, first):
             yield first
         given = set(map(option_named, options))
-        others = list(ranked)
         yield from [one for one in others if one.direct][:most]
-        for instance in self._pruned(problem, [one for one in (first, *others) if not (one.direct or one.relayout)])[
-            :most
-        ]:
-            for changes in _variants(problem, instance, self.target, self.deterministic):
-                if not given & changes.keys():
-                    yield with_options(instance, changes)
-        if not options and not runs_on_model(self.target.name):  # Only a clock can say whether copies pay.
-            yield from self._relaid(problem)[:most]
+        likeliest = self._pruned(problem, [one for one in (first, *others) if not one.direct])[:most]
+        for place, instance in enumerate(likeliest):
+            yield instance
+            if place < _VARIED or not uses_tma(instance):
+                variants = _variants(problem, instance, self.target, self.deterministic)
+                yield from (with_options(instance, changes) for changes in variants if not given & changes.keys())
 
     def solve(self, problem: Convolution, instance: Instance) -> Solution:
         """Raises `InputError` with the reason. Unless `split_k` is set, K is split less to meet the workspace limit."""
@@ -82,21 +82,18 @@ class Space:
             "raise the limit, or lower split_k"
         )
 
-    def _relaid(self, problem: Convolution) -> list[Instance]:
-        if (inner := relaid(problem)) == problem:
-            return []
-        instances = self._pruned(inner, list(gemm_instances(inner, self.target, {})))
-        return [replace(one, relayout=True) for one in instances]
+    def _pruned(self, problem: Convolution, instances: list[Instance]) -> list[Instance]:
+        """Threads can win only where TMA needs copies. If nothing applies, all are kept, and each gives its reason."""
+        with_tma = self._hopeful(problem, [one for one in instances if uses_tma(one)], _HOPELESS_TMA_COST)
+        if with_tma and not with_tma[0].relayout:
+            return with_tma
+        threads = self._hopeful(problem, [one for one in instances if not uses_tma(one)], _HOPELESS_COST)
+        return [*with_tma[:_VARIED], *threads[: 2 if with_tma else None], *with_tma[_VARIED:]] or instances
 
-    def _pruned(self, problem: Convolution, shipped: list[Instance]) -> list[Instance]:
-        """Threads never beat TMA where it applies. If nothing applies, all are kept, so that each gives its reason."""
-        # A tuned choice is a variant of an instance that follows it under the same name.
-        instances = list({(one.name, one.merge_groups, one.fold, one.pack_b): one for one in shipped}.values())
-        usable = [one for one in instances if uses_tma(one) and self._is_planned(problem, one)]
-        usable = usable or [one for one in instances if not uses_tma(one) and self._is_planned(problem, one)]
+    def _hopeful(self, problem: Convolution, instances: list[Instance], hopeless: float) -> list[Instance]:
+        usable = list(itertools.islice((one for one in instances if self._is_planned(problem, one)), _MOST_INSTANCES))
         costs = [cost_of(problem, one, self.target) for one in usable]
-        kept = [one for one, cost in zip(usable, costs, strict=True) if cost <= HOPELESS_COST * min(costs)]
-        return kept or instances
+        return [one for one, cost in zip(usable, costs, strict=True) if cost <= hopeless * min(costs)]
 
     def _is_planned(self, problem: Convolution, instance: Instance) -> bool:
         try:
@@ -121,11 +118,6 @@ def is_deterministic(instance: Instance) -> bool:
     return instance.reduction != "atomic"
 
 
-def cost_of(problem: Convolution, instance: Instance, target: Target) -> float:
-    """A direct kernel, where there is one, multiplies no zeros."""
-    return 0 if instance.direct else modelled_cost(gemms_of(problem), instance, target, uses_tma(instance))
-
-
 def as_shipped(instance: Instance) -> tuple[str, dict[str, Any]]:
     """The name of a shipped instance, and the options that turn it into this one."""
     wanted = options_of(instance)
@@ -140,20 +132,22 @@ def as_shipped(instance: Instance) -> tuple[str, dict[str, Any]]:
 
 
 def _variants(problem: Convolution, instance: Instance, target: Target, deterministic: bool) -> list[dict[str, Any]]:
-    variants: list[dict[str, Any]] = [{}]
-    if problem.direction is Direction.BACKWARD_WEIGHT:
-        variants += [{"c.shuffle": False}] if uses_tma(instance) else [{"occupancy": 3}, {"occupancy": 4}]
-        variants += [{"split_k": count} for count in _filling_split(problem, instance, target)]
-        if not deterministic:
-            variants.append({"reduction": "atomic"})
-    elif uses_tma(instance):
-        if problem.direction is Direction.BACKWARD_DATA and max(problem.window.stride) > 1:
-            usual = instance.tile_order == Instance.tile_order
-            variants.append({"tile_order": PHASE_BY_PHASE if usual else Instance.tile_order})
-        variants.append({"persistent": False})
+    variants: list[dict[str, Any]] = []
+    (rows, columns, depth), is_weight = instance.tile, problem.direction is Direction.BACKWARD_WEIGHT
+    if is_weight:
+        inner = relaid_by(problem, instance).inner if instance.relayout else problem
+        variants += [{"split_k": count} for count in _filling_split(inner, instance, target)]
+        variants += [] if deterministic else [{"reduction": "atomic"}]
     if not uses_tma(instance):
-        variants.append({"pipeline": "multistage" if target.async_copy_bytes else "double_buffer"})
-    return variants
+        variants += [{"occupancy": 3}, {"occupancy": 4}] * is_weight
+        return [*variants, {"pipeline": "multistage" if target.async_copy_bytes else "double_buffer"}]
+    variants += [{"multicast": "a"}, {"multicast": "b"}]
+    if is_weight:
+        return [*variants, {"c.shuffle": False}, {"tile": (rows, columns, 2 * depth)}, {"tile_order": COLUMN_BY_COLUMN}]
+    is_usual = instance.tile_order == Instance.tile_order
+    if not is_usual or (problem.direction is Direction.BACKWARD_DATA and max(problem.window.stride) > 1):
+        variants.append({"tile_order": PHASE_BY_PHASE if is_usual else Instance.tile_order})
+    return [*variants, {"persistent": False}, {"c.tma": 2}]
 
 
 def _filling_split(problem: Convolution, instance: Instance, target: Target) -> list[int]:

@@ -19,7 +19,7 @@ from ckgen.config.instance_files import tuned_choices
 from ckgen.devices.base import Device, Gpu
 from ckgen.operators.convolution.problem import Convolution
 from ckgen.runtime.check import Outcome, check, check_sampled, needs_sampling
-from ckgen.runtime.defaults import shape_key
+from ckgen.runtime.defaults import cost_of, shape_key
 from ckgen.runtime.executable import Executable
 from ckgen.runtime.host_run import HostRunner, allocated
 from ckgen.runtime.ranking import uses_tma
@@ -28,7 +28,6 @@ from ckgen.runtime.solution import Solution
 from ckgen.timing import CUDNN, Bench, Contender, peer_refusal, time_with_events
 from ckgen.timing.peers import import_torch
 from ckgen.toolchain import Binary, compile_source
-from ckgen.tuning.candidates import cost_of
 
 FINALISTS = 3
 HOPELESS_TIME = 1.25

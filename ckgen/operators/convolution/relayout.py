@@ -30,6 +30,7 @@ class Relaid:
     kind: Relayout
 
     @staticmethod
+    @functools.lru_cache(maxsize=16)
     def of(problem: Convolution, kind: Relayout, keeps_result: bool = False) -> Relaid:
         """With `keeps_result` the result is written where it lies, as a weight's gradient, being small, always is."""
         if kind == "batch_last" and problem.direction is not Direction.BACKWARD_WEIGHT:
