@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import statistics
 import sys
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
@@ -27,10 +28,13 @@ _ROW = "{:<44} {:<16} {:<24} {:>7} {:>9} {:>9} {:>6} {:>9}"
 def bench(
     work: Work,
     rounds: Annotated[int, typer.Option(min=1, help="Turns that ckgen and its peer each get.")] = 3,
+    untuned: Annotated[
+        bool, typer.Option("--untuned", help="Take the cost model's choice, even where there is a tuned one.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Check each case on a GPU, then time it beside cuDNN, or PyTorch. The ratio is the peer's time over ckgen's."""
-    target = work.requests[0].target
+    target, requests = work.requests[0].target, [replace(one, tuned=not untuned) for one in work.requests]
     try:
         gpu = open_gpu(target.name)
     except UnavailableError as error:
@@ -40,7 +44,7 @@ def bench(
         print(_ROW.format("problem", "direction", "instance", "kernels", "ckgen", "peer", "ratio", "floor"))
     reports: list[dict[str, Any]] = []
     for case in with_progress(work.cases, len(work.cases), "timing"):
-        for report in _bench_case(case, work.requests, gpu, rounds):
+        for report in _bench_case(case, requests, gpu, rounds):
             reports.append(report)
             print(json.dumps(report) if as_json else _row(report), flush=True)
     for direction, instance in dict.fromkeys(_series(report, work) for report in reports):

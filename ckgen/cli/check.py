@@ -68,7 +68,7 @@ def check_case(pair: tuple[Case, Request], sampled: bool | None = None) -> dict[
         asked = solution = request.generate(case.problem)
         if is_sampled := checks.needs_sampling(solution) if sampled is None else sampled:
             if not checks.can_be_sampled(asked):
-                raise InputError("only plain convolutions without relayout can be sampled; leave --sampled out")
+                raise InputError("only plain convolutions can be sampled; leave --sampled out")
             solution = with_short_workgroups(asked, _fixed_options(request))
         else:
             sampling = "leave --full out to check sampled tiles, or " * checks.can_be_sampled(solution)

@@ -18,6 +18,7 @@ from ckgen.dtypes import FP32
 from ckgen.errors import InputError, NotApplicableError
 from ckgen.generator.arranging import Arrangement
 from ckgen.ir.functions import ceil_div
+from ckgen.ir.memory import WORKSPACE
 from ckgen.targets import Target
 
 _MOST_STAGES = 8
@@ -91,7 +92,7 @@ def with_tma_stores(epilogue: EpiloguePlan, output: Output, instance: Instance) 
     def refuse(reason: str) -> NotApplicableError:
         return NotApplicableError(f"c.tma does not apply: {reason}; leave it out")
 
-    if output.beta or output.adds or view.buffer.name == "workspace":
+    if output.beta or output.adds or view.buffer.name == WORKSPACE:
         raise refuse("it cannot add beta x the old result, or write the partial sums of split_k")
     if not epilogue.shuffle or epilogue.columns * epilogue.dtype.bytes != max(ROW_BYTES):
         raise refuse(f"a wave's results must pass through LDS in rows of {max(ROW_BYTES)} bytes")

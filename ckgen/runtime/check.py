@@ -32,7 +32,7 @@ class Outcome:
 
 
 def can_be_sampled(solution: Generated) -> TypeGuard[Solution]:
-    return isinstance(solution, GemmSolution | DirectSolution)
+    return isinstance(solution, Solution)
 
 
 def needs_sampling(solution: Generated) -> bool:

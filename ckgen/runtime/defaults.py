@@ -28,11 +28,12 @@ _FORM_OPTIONS = ("relayout", "transpose", "halo", "merge_groups", "fold", "pack_
 _OPTIONS_OF_ANY_FORM = {"pipeline", "tile", "waves", "mfma", "occupancy", "stages", "relayout"}
 
 
-def choose(problem: Convolution, target: Target, options: Mapping[str, Any] | None = None) -> Solution:
+def choose(
+    problem: Convolution, target: Target, options: Mapping[str, Any] | None = None, *, tuned: bool = True
+) -> Solution:
     """The first of `default_instances` that applies."""
-    return first_that_applies(
-        functools.partial(solve, problem, target), default_instances(problem, target, options or {})
-    )
+    instances = default_instances(problem, target, options or {}, tuned=tuned)
+    return first_that_applies(functools.partial(solve, problem, target), instances)
 
 
 def choose_gemm(problem: Convolution, target: Target, options: Mapping[str, Any]) -> GemmSolution:

@@ -15,7 +15,7 @@ from ckgen.ir.program import Kernel
 from ckgen.ir.statements import For, GlobalLoad, GlobalStore, If, Mma, SetRegister, Statement, Wgmma
 from ckgen.runtime.generated import Generated
 from ckgen.runtime.placement import concrete_gemms
-from ckgen.runtime.solution import GemmSolution
+from ckgen.runtime.solution import GemmSolution, RelaidSolution
 
 LONGEST_RUN = 600
 """Modelled seconds above which a run without a GPU is refused."""
@@ -58,7 +58,10 @@ def modelled_seconds(solution: Generated, workgroups: int | None = None) -> floa
     if not isinstance(solution, GemmSolution):
         program = solution.program
         each = {one.name: _kernel_seconds(one, program.target.wave_size, workgroups) for one in program.kernels}
-        return sum(each[launch.kernel.name] for launch in program.launches)
+        if not isinstance(solution, RelaidSolution):
+            return sum(each[launch.kernel.name] for launch in program.launches)
+        inner = {one.name for one in solution.inner.program.kernels}
+        return modelled_seconds(solution.inner, workgroups) + sum(each[name] for name in each.keys() - inner)
     plan, (rows, columns, depth) = solution.plan, solution.instance.tile
     workgroups = solution.value(plan.workgroups) if workgroups is None else workgroups
     products, step = rows * columns * depth, float(_TMA_STEP_INSTRUCTIONS)

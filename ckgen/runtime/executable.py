@@ -29,10 +29,14 @@ def compile_solution(solution: Generated, compiler: str | None = None) -> Binary
 
 class Executable:
     def __init__(self, solution: Generated, binary: Binary, device: Device) -> None:
-        self.solution, self.device = solution, device
+        self.solution, self.device, self._binary = solution, device, binary
         self.module = _load(solution, binary, device)
         self._launches = [one for one in solution.program.launches if solution.value(one.kernel.workgroups)]
         self._bound: Callable[[Addresses, int], None] | None = None
+
+    def of_part(self, part: Generated) -> Executable:
+        """Some of the same kernels, as the program of a problem of their own."""
+        return Executable(part, self._binary, self.device)
 
     def calls(self, addresses: Mapping[str, int], workspace: int) -> list[KernelCall]:
         """`addresses` has one for each of the problem's tensors."""

@@ -6,6 +6,7 @@ import bisect
 import functools
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ def concrete_gemms(solution: GemmSolution) -> GemmBatch:
 def concrete_tile_map(solution: GemmSolution) -> TileMap:
     tile_map = solution.plan.tile_map
     counts = {axis: solution.value(count) for axis, count in tile_map.counts.items()}
-    return TileMap(counts, tile_map.order, tile_map.group)
+    return replace(tile_map, counts=counts)
 
 
 class Placement:
@@ -80,10 +81,11 @@ class Placement:
 
     def workgroup_of(self, tile: Tile) -> int:
         """Tiles are numbered in the map's order, but for a band of rows in the place of M, and its rows last."""
-        order, group = self.tile_map.order, self.tile_map.group
+        order, group, paired = self.tile_map.order, self.tile_map.group, self.tile_map.paired
 
         def key(one: Tile) -> tuple[int, ...]:
-            return (*(getattr(one, axis) // (group if axis == "m" else 1) for axis in order), one.m)
+            pairs = {axis: getattr(one, axis) // (1 + (axis == paired)) for axis in order}
+            return (*(pairs[axis] // (group if axis == "m" else 1) for axis in order), pairs["m"], one.m, one.n)
 
         number = bisect.bisect_left(range(self.tiles), key(tile), key=lambda number: key(self._tile(number)))
         if number == self.tiles or self._tile(number) != tile:

@@ -31,6 +31,8 @@ class Request:
     options: tuple[tuple[str, str], ...] = ()
     instance_source: str | None = None
     compiler: str | None = None
+    tuned: bool = True
+    """Whether the default choice may be a tuned one, shipped or recorded."""
 
     @staticmethod
     def all_from(
@@ -58,9 +60,9 @@ class Request:
 
     def solve(self, problem: Convolution) -> Solution:
         if self.instance is None:
-            if not self.options and (recorded := recorded_solution(problem, self.target)):
+            if self.tuned and not self.options and (recorded := recorded_solution(problem, self.target)):
                 return recorded
-            return choose(problem, self.target, dict(self.options))
+            return choose(problem, self.target, dict(self.options), tuned=self.tuned)
         return solve(problem, self.target, with_options(self.instance, dict(self.options)))
 
     def solve_as_gemm(self, problem: Convolution) -> GemmSolution:

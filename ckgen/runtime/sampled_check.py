@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,12 +18,13 @@ from ckgen.errors import InputError
 from ckgen.ir.memory import WORKSPACE
 from ckgen.operators.convolution.point_reference import sums_at
 from ckgen.operators.convolution.problem import Convolution
+from ckgen.runtime.copy_sampling import copy_fault
 from ckgen.runtime.direct_sampling import direct_sample
 from ckgen.runtime.effort import require_time
 from ckgen.runtime.executable import Executable
 from ckgen.runtime.placement import Placement
 from ckgen.runtime.sampling import Sample, choose_sample
-from ckgen.runtime.solution import DirectSolution, GemmSolution, Solution
+from ckgen.runtime.solution import DirectSolution, GemmSolution, RelaidSolution, Solution
 
 
 def check_tiles(executable: Executable, seed: int = 0) -> Verdict:
@@ -35,6 +37,11 @@ def check_tiles(executable: Executable, seed: int = 0) -> Verdict:
     size = problem.tensors[problem.result].size
     if not size:
         return Verdict(True, "the result is empty, so there is no tile to sample", None, Method.TILES)
+    if isinstance(solution, RelaidSolution):
+        if fault := copy_fault(executable, executable.device, solution, seed):
+            return Verdict(False, fault.cause, None, Method.TILES)
+        verdict = check_tiles(executable.of_part(solution.inner), seed)
+        return replace(verdict, message=verdict.message + ", and so are samples of the copies" * verdict.passed)
     require_time(solution, "leave split_k and persistent unset, or use a smaller batch (--batch)", workgroups=1)
     if isinstance(solution, DirectSolution):
         sample = direct_sample(solution, seed)

@@ -18,7 +18,7 @@ from ckgen.errors import InputError, KernelFault
 from ckgen.operators.convolution.probes import probed_terms, probes
 from ckgen.runtime.effort import modelled_seconds, steps_of_a_tile, tiles_of_a_workgroup
 from ckgen.runtime.placement import Placement, Tile
-from ckgen.runtime.solution import GemmSolution, Solution, solve_as_gemm
+from ckgen.runtime.solution import GemmSolution, RelaidSolution, Solution, solve, solve_as_gemm
 
 SAMPLE_SECONDS = 0.4
 """Random tiles are added while one run stays within so many modelled seconds."""
@@ -50,6 +50,10 @@ class Sample:
 def with_short_workgroups(solution: Solution, fixed: set[str]) -> Solution:
     """`solution`, unless even one workgroup takes too long. Then the same with more, but for the `fixed` options."""
     instance = solution.instance
+    if isinstance(solution, RelaidSolution):
+        if (inner := with_short_workgroups(solution.inner, fixed)) is solution.inner:
+            return solution
+        return solve(solution.problem, solution.program.target, replace(inner.instance, relayout=instance.relayout))
     if not isinstance(solution, GemmSolution) or modelled_seconds(solution, 1) <= LONGEST_WORKGROUP:
         return solution
     if tiles_of_a_workgroup(solution) > 1 and "persistent" not in fixed:
@@ -98,7 +102,7 @@ def choose_sample(placement: Placement, seed: int) -> Sample:
             placement.workgroup_of(placement.tile_at(points[-1])._replace(split=int(random.integers(splits))))
         )
 
-    chosen = sorted(workgroups)
+    chosen = sorted(workgroups | {one ^ 1 for one in workgroups if placement.tile_map.paired})
     tiles = [tile for workgroup in chosen for tile in placement.tiles_of(workgroup)]
     if placement.partials:
         sample = _split_sample(placement, chosen, tiles, points, random)

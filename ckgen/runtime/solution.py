@@ -17,6 +17,7 @@ from ckgen.generator.copying import copy_matrix
 from ckgen.generator.steps import Steps
 from ckgen.generator.tracing import heading, plan_for, trace_program
 from ckgen.ir.expr import Expr
+from ckgen.ir.program import Launch
 from ckgen.operators.convolution.depthwise import DepthwiseKernels
 from ckgen.operators.convolution.depthwise_plan import Depthwise
 from ckgen.operators.convolution.gemms import convolution_gemms
@@ -79,6 +80,23 @@ class GemmSolution(Solution):
     def shapes(self) -> Mapping[Expr, int]:
         values = shape_values(self.problem)
         return {shape: values[shape.name] for shape in self.program.shapes}
+
+
+@dataclass(frozen=True)
+class Outline(Solution):
+    """Enough of a solution with static shapes to launch its binary. It can travel between processes."""
+
+    split_count: int
+
+    @staticmethod
+    def of(solution: Solution) -> Outline:
+        launches = tuple(Launch(replace(one.kernel, body=())) for one in solution.program.launches)
+        program = replace(solution.program, kernels=(), schedule=launches)
+        return Outline(solution.problem, program, solution.instance, solution.splits)
+
+    @property
+    def splits(self) -> int:
+        return self.split_count
 
 
 def gemms_of(problem: Convolution, shapes: str = "static") -> GemmBatch:

@@ -11,14 +11,14 @@ from dataclasses import dataclass, field, replace
 
 from ckgen.config.instance import Instance
 from ckgen.devices import open_device
-from ckgen.devices.base import OutOfMemoryError
+from ckgen.devices.base import Gpu, OutOfMemoryError
 from ckgen.errors import CompileError, InputError
 from ckgen.operators.convolution.problem import Convolution
 from ckgen.runtime.database import Database, Key, Record
 from ckgen.runtime.executable import compile_solution
 from ckgen.runtime.parallel import in_order
 from ckgen.runtime.records import kernel_digest, key_of, record_of, revalidated
-from ckgen.runtime.solution import Solution
+from ckgen.runtime.solution import Outline, Solution
 from ckgen.runtime.version import generator_version
 from ckgen.toolchain import Binary
 from ckgen.tuning.candidates import Space, no_solution
@@ -40,6 +40,14 @@ class Tuned:
     candidates: Sequence[Instance] = ()
     ranking: Ranking = field(default_factory=lambda: Ranking(None, []))
     refusal: Exception | None = None
+
+
+@dataclass(frozen=True)
+class _Compiled:
+    binary: Binary
+    digest: str
+    outline: Outline | None
+    """Of a shipped instance, which is the same on every machine."""
 
 
 @dataclass(frozen=True)
@@ -68,32 +76,36 @@ class Session:
                 elif not self._is_late:
                     yield self._judge(problem, todo, results)
 
-    def _judge(self, problem: Convolution, instances: list[Instance], results: Iterator[Binary | str]) -> Tuned:
+    def _judge(self, problem: Convolution, instances: list[Instance], results: Iterator[_Compiled | str]) -> Tuned:
         distinct: dict[str, Candidate] = {}
+        device = open_device(self.space.target.name)
         reasons, complete = [], self.space.is_default and self.most_instances is None
         for instance in instances:
             if distinct and self._is_late:
                 complete = False
                 break
-            if isinstance(binary := next(results), str):
-                reasons.append((instance.name, binary))
-                continue
-            solution = self.space.solve(problem, instance)
-            if binary.source != solution.source:  # Another machine has another copy of the user's pipeline.
-                binary = compile_solution(solution, self.space.requests[0].compiler)
-            distinct.setdefault(kernel_digest(solution), Candidate(solution, binary))
+            if isinstance(compiled := next(results), str):
+                reasons.append((instance.name, compiled))
+            elif compiled.outline and isinstance(device, Gpu):  # Tracing all of them again would leave the GPU idle.
+                distinct.setdefault(compiled.digest, Candidate(compiled.outline, compiled.binary))
+            else:
+                solution, binary = self.space.solve(problem, instance), compiled.binary
+                if binary.source != solution.source:  # Another machine has another copy of the user's pipeline.
+                    binary = compile_solution(solution, self.space.requests[0].compiler)
+                distinct.setdefault(kernel_digest(solution), Candidate(solution, binary))
         if not (candidates := list(distinct.values())):
             return Tuned(problem, refusal=no_solution(problem, reasons))
         try:
-            ranking = search(candidates, open_device(self.space.target.name), in_graphs=True, deadline=self.deadline)
+            ranking = search(candidates, device, in_graphs=True, deadline=self.deadline)
         except (InputError, OutOfMemoryError) as refusal:
             return Tuned(problem, refusal=refusal)
         tuned = Tuned(problem, candidates=[one.solution.instance for one in candidates], ranking=ranking)
         if ranking.best is None:
             return tuned
-        record = record_of(ranking.best.solution, ranking.microseconds, complete=complete)
+        winner = self.space.solve(problem, ranking.best.solution.instance)
+        record = record_of(winner, ranking.microseconds, complete=complete)
         self.database.store(self._key(problem), record)
-        return replace(tuned, record=record, solution=ranking.best.solution)
+        return replace(tuned, record=record, solution=winner)
 
     def _settled(self, problem: Convolution) -> Tuned | None:
         if self.again or not self.space.is_default:
@@ -121,10 +133,12 @@ class Session:
         return time.monotonic() > self.deadline
 
 
-def _compile(job: tuple[Space, Convolution, Instance]) -> Binary | str:
+def _compile(job: tuple[Space, Convolution, Instance]) -> _Compiled | str:
     """The code travels back, because a worker on another machine has a cache of its own. Text is a refusal."""
     space, problem, instance = job
     try:
-        return compile_solution(space.solve(problem, instance), space.requests[0].compiler)
+        solution = space.solve(problem, instance)
+        binary = compile_solution(solution, space.requests[0].compiler)
+        return _Compiled(binary, kernel_digest(solution), Outline.of(solution) if space.is_default else None)
     except (InputError, CompileError) as refusal:
         return str(refusal)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ckgen.devices.interpreter.indices import Function
-from ckgen.devices.interpreter.lanes import WARPGROUP, WAVE, Array
+from ckgen.devices.interpreter.lanes import WARPGROUP, WAVE, Array, Misstep
 from ckgen.devices.interpreter.lds import Lds, segments_of
 from ckgen.devices.interpreter.mbarriers import Mbarriers, mbarrier_addresses
 from ckgen.devices.interpreter.memory import Cells, Span
@@ -37,7 +37,9 @@ class LoadedKernel:
         declared = [statement.registers for statement in statements if isinstance(statement, ir.Declare)]
         size = 2 * kernel.threads * sum(one.count * one[0].bytes for one in declared) + kernel.lds_bytes + 1
         size += sum((one.end - one.start) // one.granule for one in self.segments) * 8 * (kernel.threads // WAVE + 2)
-        self.batch_size = max(1, min(_MOST_LANES // min(self.team_size, kernel.threads), _MOST_BYTES // size))
+        fitting = min(_MOST_LANES // min(self.team_size, kernel.threads), _MOST_BYTES // size)
+        self.cluster = kernel.cluster
+        self.batch_size = max(1, fitting // self.cluster) * self.cluster
 
 
 @dataclass(frozen=True)
@@ -55,16 +57,25 @@ class Batch:
     def __init__(self, loaded: LoadedKernel, arguments: Arguments, workgroups: Array) -> None:
         kernel = loaded.kernel
         self.loaded, self.arguments, self.workgroups = loaded, arguments, workgroups
-        self.clocks = Clocks(len(workgroups), kernel.threads // WAVE, len(loaded.mbarriers))
+        self.clocks = Clocks(len(workgroups), kernel.threads // WAVE, len(loaded.mbarriers), loaded.cluster)
         self.lds = Lds(kernel.lds_bytes, loaded.segments, self.clocks)
         self.mbarriers = Mbarriers(loaded.mbarriers, self.clocks)
         self.threads_at_sync = np.zeros(len(workgroups), np.int64)
+        self.has_met = np.zeros(len(workgroups), bool)
+        """Whether the workgroup has been through a `sync_cluster`, and so knows that the other one is running."""
+        self.is_reached_into = np.zeros(len(workgroups), bool)
+        """By the other workgroup of its cluster, since the last `sync_cluster`."""
         self._overwritten: list[tuple[Cells, Array, Array]] = []
 
     def store(self, memory: Cells, places: Array, values: Any) -> None:
         if len(self.loaded.mbarriers) and len(self.workgroups) > 1:
             self._overwritten.append((memory, places, memory[places]))
         memory[places] = values
+
+    def reach_into(self, groups: Array) -> None:
+        if not self.has_met[groups].all():
+            raise Misstep("the other workgroup's LDS is used before any sync_cluster, so it may not have started")
+        self.is_reached_into[groups] = True
 
     def undo_stores(self) -> None:
         for memory, places, values in reversed(self._overwritten):

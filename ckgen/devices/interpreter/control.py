@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from ckgen.devices.interpreter.batch import Arguments, Batch, LoadedKernel
+from ckgen.devices.interpreter.hopper import find_mbarrier
 from ckgen.devices.interpreter.indices import checked
 from ckgen.devices.interpreter.lanes import Array, Lanes, Misstep, describe, first
-from ckgen.devices.interpreter.operations import OPERATIONS, find_mbarrier
+from ckgen.devices.interpreter.operations import OPERATIONS
 from ckgen.devices.interpreter.threads import Threads
 from ckgen.errors import KernelFault
 from ckgen.ir import statements as ir
@@ -34,15 +35,20 @@ def run_workgroups(loaded: LoadedKernel, arguments: Arguments, workgroups: Array
             waiting[team] = next(team, None)
             if waiting[team] is None:
                 del waiting[team]
-    if waiting and len(workgroups) > 1:
+    if waiting and len(workgroups) > loaded.cluster:
         # Lock step can stall workgroups that would each finish alone, so only one by itself proves a deadlock.
         batch.undo_stores()
-        for workgroup in workgroups:
-            run_workgroups(loaded, arguments, workgroup[None])
+        for cluster in workgroups.reshape(-1, loaded.cluster):
+            run_workgroups(loaded, arguments, cluster)
     elif waiting:
         waits = "; ".join(wait.explain() for wait in waiting.values() if wait)
         ended = "; all other threads have ended" * (len(waiting) < len(teams))
         raise KernelFault(f"deadlock in workgroup {workgroups[0]} of {loaded.kernel.name}: {waits}{ended}")
+    elif batch.is_reached_into.any() or any(team.tma_stores.started for team in teams):
+        user, wait = ("the other of its cluster", "sync_cluster")
+        if not batch.is_reached_into.any():
+            user, wait = "a TMA store", "tma_store_wait"
+        raise KernelFault(f"a workgroup of {loaded.kernel.name} ends while {user} may use its LDS; add a last {wait}")
 
 
 def _block(threads: Threads, body: tuple[ir.Statement, ...], lanes: Lanes) -> Iterator[_Wait]:
@@ -87,15 +93,20 @@ def _fault(batch: Batch, statement: ir.Statement, lanes: Lanes, misstep: Misstep
     )
 
 
-def _sync_lds(threads: Threads, statement: ir.Call, lanes: Lanes) -> _Wait:
+def _sync(threads: Threads, statement: ir.Call, lanes: Lanes) -> _Wait:
     batch, size = threads.batch, lanes.shape[1]
     lanes.require_whole(size, "workgroup")
     batch.clocks.tick(statement)
     groups, arrival = lanes.group[::size], batch.clocks.now
     batch.threads_at_sync[groups] += size
-    complete = groups[batch.threads_at_sync[groups] == batch.loaded.kernel.threads]
+    is_complete = batch.threads_at_sync == batch.loaded.kernel.threads
+    if statement.primitive is ir.Primitive.SYNC_CLUSTER:
+        complete = np.flatnonzero(is_complete.reshape(-1, 2).all(axis=1).repeat(2))
+        batch.has_met[complete], batch.is_reached_into[complete] = True, False
+        batch.clocks.sync_clusters(complete)
+    else:
+        batch.clocks.sync_workgroups(complete := np.flatnonzero(is_complete))
     batch.threads_at_sync[complete] = 0
-    batch.clocks.sync_workgroups(complete)
     return _Wait(
         lambda: bool(batch.clocks.last_sync[groups].min() >= arrival),
         lambda: f"thread {lanes.thread[0]} waits in {describe(statement)}",
@@ -129,4 +140,4 @@ def _mbarrier_wait(threads: Threads, statement: ir.Call, lanes: Lanes) -> _Wait:
     return _Wait(is_over, explain)
 
 
-_WAITS = {ir.Primitive.SYNC_LDS: _sync_lds, ir.Primitive.MBARRIER_WAIT: _mbarrier_wait}
+_WAITS = {ir.Primitive.SYNC_LDS: _sync, ir.Primitive.SYNC_CLUSTER: _sync, ir.Primitive.MBARRIER_WAIT: _mbarrier_wait}

@@ -52,6 +52,8 @@ def _accesses(statement: ir.Statement) -> Iterator[tuple[LdsRegion, int, bool]]:
             yield address.region, size, True
         case ir.TmaLoad(destination, tensor_map):
             yield destination.region, math.gcd(LINE, tensor_map.box[0] * tensor_map.buffer.dtype.bytes), True
+        case ir.TmaStore(source, tensor_map):
+            yield source.region, tensor_map.box[0] * tensor_map.buffer.dtype.bytes, False
         case ir.Wgmma(a=a, b=b):
             yield from ((operand.address.region, operand.row_bytes, False) for operand in (a, b))
 

@@ -42,6 +42,11 @@ class Mbarriers:
         which: Array = lanes.group * len(self._addresses) + self._addresses.searchsorted(addresses)
         return which
 
+    def in_groups(self, which: Array, groups: Array) -> Array:
+        """Those at the same addresses."""
+        there: Array = groups * len(self._addresses) + which % len(self._addresses)
+        return there
+
     def agent(self, which: Array) -> Array:
         agents: Array = self._clocks.first_mbarrier + which % len(self._addresses)
         return agents
@@ -70,6 +75,8 @@ class Mbarriers:
         clocks = self._clocks
         knowledge = clocks.known[lanes.group, lanes.wave]
         knowledge[np.arange(lanes.count), lanes.wave] = clocks.now
+        if (is_across := which // len(self._addresses) != lanes.group).any():
+            knowledge[is_across] = clocks.seen_from_across(knowledge[is_across])
         np.maximum.at(self._gathering, which, knowledge)
         np.add.at(self._bytes, which, expected_bytes)
         np.subtract.at(self._missing, which, 1)

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ckgen.devices.interpreter import matrix, tensor_maps
+from ckgen.devices.interpreter import matrix
+from ckgen.devices.interpreter.accessors import (
+    accessors_of,
+    each_thread,
+    lds_addresses,
+    owners_of,
+    require_previous_kernel,
+)
+from ckgen.devices.interpreter.hopper import find_mbarrier, tma_load, tma_store, wgmma
 from ckgen.devices.interpreter.indices import checked
 from ckgen.devices.interpreter.lanes import WARPGROUP, WAVE, Array, Lanes, Misstep, first
-from ckgen.devices.interpreter.mbarriers import MBARRIER_BYTES
 from ckgen.devices.interpreter.memory import cells, global_cells
 from ckgen.devices.interpreter.ordering import Accessors
 from ckgen.devices.interpreter.tensor_maps import CHUNK
@@ -19,7 +25,6 @@ from ckgen.devices.interpreter.threads import Threads
 from ckgen.dtypes import FP32
 from ckgen.ir import statements as ir
 from ckgen.ir.expr import Index
-from ckgen.ir.memory import LdsAddress
 from ckgen.ir.statements import Primitive
 
 _HINTS = (Primitive.SCHEDULE, Primitive.PREFETCH_TENSOR_MAP, Primitive.PIN_REGISTERS, Primitive.LET_NEXT_KERNEL_START)
@@ -39,13 +44,8 @@ def _set_register(threads: Threads, statement: ir.SetRegister, lanes: Lanes) -> 
     threads.set(statement.slot, threads.value(statement.value, lanes), lanes)
 
 
-def _require_previous_kernel(threads: Threads, lanes: Lanes) -> None:
-    if threads.batch.arguments.overlaps_previous and (early := ~threads.follows_previous_kernel[lanes.rows]).any():
-        raise Misstep("global memory is used before wait_for_previous_kernel, in a launch that overlaps", *first(early))
-
-
 def _global_place(threads: Threads, offset: Index, valid: Index, lanes: Lanes) -> tuple[Array, Array]:
-    _require_previous_kernel(threads, lanes)
+    require_previous_kernel(threads, lanes)
     return lanes.pick(threads.index(offset)), lanes.pick(threads.index(valid)) != 0
 
 
@@ -81,43 +81,20 @@ def _vector_bytes(size: int) -> int:
     return size
 
 
-def _lds_addresses(threads: Threads, address: LdsAddress, lanes: Lanes) -> Array:
-    return lanes.pick(threads.index(address.offset) + address.region.start)[:, None]
-
-
-def _each_thread(lanes: Lanes) -> Accessors:
-    return Accessors(lanes.group, lanes.wave, lanes.lane)
-
-
-def _owners(lanes: Lanes) -> Array:
-    owners: Array = lanes.group * lanes.shape[1] + lanes.thread - lanes.first_thread
-    return owners
-
-
-@contextmanager
-def _accessors_of(size: int) -> Iterator[None]:
-    """Faults in here count accessors of `size` threads, not lanes."""
-    try:
-        yield
-    except Misstep as misstep:
-        misstep.lane *= size
-        raise
-
-
 def _lds_load(threads: Threads, statement: ir.LdsLoad, lanes: Lanes) -> None:
     lds, region, size = threads.batch.lds, statement.address.region, _vector_bytes(statement.slot.bytes)
-    addresses, shadow = _lds_addresses(threads, statement.address, lanes), lds.shadows[region]
+    addresses, shadow = lds_addresses(threads, statement.address, lanes), lds.shadows[region]
     threads.batch.clocks.tick(statement)
     if statement.kind is ir.LdsRead.PLAIN:
         lds.check(region, addresses, size, size)
-        shadow.read(_each_thread(lanes), shadow.cells(lanes.group, addresses, size))
+        shadow.read(each_thread(lanes), shadow.cells(lanes.group, addresses, size))
         threads.set(statement.slot, lds.load(lanes.group, addresses, size), lanes)
         return
     lanes.require_whole(WAVE, "wave")
     if size < 4:
         raise Misstep("ldmatrix fills 4, 8 or 16 bytes a lane, not 2")
     by, addresses = Accessors(lanes.group[::WAVE], lanes.wave[::WAVE]), addresses.reshape(-1, WAVE)[:, : 2 * size]
-    with _accessors_of(WAVE):
+    with accessors_of(WAVE):
         lds.check(region, addresses, CHUNK, CHUNK)
         shadow.read(by, shadow.cells(by.group, addresses, CHUNK))
     rows = lds.load(by.group, addresses, CHUNK)
@@ -128,17 +105,18 @@ def _write_lds(
     threads: Threads, statement: ir.LdsStore | ir.AsyncCopy, data: Array, lanes: Lanes, agent: int | None = None
 ) -> Array:
     lds, region, size = threads.batch.lds, statement.address.region, _vector_bytes(data.nbytes // lanes.count)
-    addresses, shadow = _lds_addresses(threads, statement.address, lanes), lds.shadows[region]
+    addresses, shadow = lds_addresses(threads, statement.address, lanes), lds.shadows[region]
     threads.batch.clocks.tick(statement)
     lds.check(region, addresses, size, size)
     written = shadow.cells(lanes.group, addresses, size)
-    shadow.write(_each_thread(lanes), written, agent)
+    shadow.write(each_thread(lanes), written, agent)
     lds.store(lanes.group, addresses, size, data)
     return written
 
 
 def _lds_store(threads: Threads, statement: ir.LdsStore, lanes: Lanes) -> None:
     _write_lds(threads, statement, threads.value(statement.value, lanes), lanes)
+    threads.has_unpublished_writes[lanes.rows] = True
 
 
 def _async_copy(threads: Threads, statement: ir.AsyncCopy, lanes: Lanes) -> None:
@@ -150,9 +128,9 @@ def _async_copy(threads: Threads, statement: ir.AsyncCopy, lanes: Lanes) -> None
 
     def finish(done: Array) -> None:
         batch.clocks.tick(statement)
-        batch.lds.shadows[statement.address.region].finish_copy(_each_thread(lanes)[done], written[done])
+        batch.lds.shadows[statement.address.region].finish_copy(each_thread(lanes)[done], written[done])
 
-    threads.copies.start(statement, _owners(lanes), finish)
+    threads.copies.start(statement, owners_of(lanes), finish)
 
 
 def _mma(threads: Threads, statement: ir.Mma, lanes: Lanes) -> None:
@@ -160,72 +138,6 @@ def _mma(threads: Threads, statement: ir.Mma, lanes: Lanes) -> None:
     a, b = threads.value(statement.a, lanes), threads.value(statement.b, lanes)
     product = matrix.mma_sync(a, b, tf32="tf32" in statement.instruction.name)
     threads.set(statement.accumulator, product + threads.value(statement.accumulator, lanes), lanes)
-
-
-def find_mbarrier(threads: Threads, address: LdsAddress, lanes: Lanes, initialised: bool = True) -> Array:
-    batch, addresses = threads.batch, _lds_addresses(threads, address, lanes)
-    batch.lds.check(address.region, addresses, MBARRIER_BYTES, MBARRIER_BYTES)
-    which = batch.mbarriers.find(lanes, addresses[:, 0])
-    if initialised:
-        batch.mbarriers.require_initialised(lanes, which)
-    return which
-
-
-def _tma_load(threads: Threads, statement: ir.TmaLoad, lanes: Lanes) -> None:
-    _require_previous_kernel(threads, lanes)
-    batch, region = threads.batch, statement.destination.region
-    tensor_map, data = batch.arguments.tensor_maps[statement.tensor_map.name]
-    if tensor_map.swizzle not in (0, row := tensor_map.box[0] * tensor_map.dtype.bytes):
-        raise Misstep(f"the interpreter has no model of rows of {row} bytes under a swizzle of {tensor_map.swizzle}")
-    indices = np.stack([lanes.pick(threads.index(index)) for index in statement.coordinates + statement.taps], axis=1)
-    boxes = tensor_maps.read_boxes(tensor_map, data, *np.hsplit(indices, [len(statement.coordinates)]))
-    if tensor_map.tf32:
-        boxes = matrix.rounded_to_tf32(boxes.view(np.float32))
-    size, start = tensor_maps.box_bytes(tensor_map), _lds_addresses(threads, statement.destination, lanes)
-    batch.clocks.tick(statement)
-    batch.lds.check(region, start, size, matrix.LINE)
-    which, shadow = find_mbarrier(threads, statement.barrier, lanes), batch.lds.shadows[region]
-    shadow.write(_each_thread(lanes), shadow.cells(lanes.group, start, size), batch.mbarriers.agent(which))
-    places = tensor_maps.swizzled(start + np.arange(0, size, CHUNK), tensor_map.swizzle)
-    batch.lds.store(lanes.group, places, CHUNK, boxes)
-    batch.mbarriers.deliver(which, size)
-
-
-def _wgmma(threads: Threads, statement: ir.Wgmma, lanes: Lanes) -> None:
-    lanes.require_whole(WARPGROUP, "warpgroup")
-    batch, sums = threads.batch, statement.accumulator
-    if statement.columns not in range(8, 257, 8) or (sums.dtype, sums.width) != (FP32, 4):
-        raise Misstep("wgmma takes 8 to 256 columns in steps of 8, and sums in slots of four fp32")
-    if statement.inputs == FP32 and not (statement.a.k_major and statement.b.k_major):
-        raise Misstep("wgmma takes TF32 only in rows along K")
-    if sums.registers in threads.unfenced:
-        raise Misstep(f"no wgmma_begin lies between the last write of {sums.registers.name} and this product")
-    by = Accessors(lanes.group[::WARPGROUP], lanes.wave[::WARPGROUP], waves=WARPGROUP // WAVE)
-    batch.clocks.tick(statement)
-    sides, reads = [], []
-    for operand, length in ((statement.a, 64), (statement.b, statement.columns)):
-        region, starts = operand.address.region, _lds_addresses(threads, operand.address, lanes).reshape(-1, WARPGROUP)
-        if (differs := starts != starts[:, :1]).any():
-            raise Misstep("the threads of a warpgroup disagree on a wgmma operand's address", *first(differs.ravel()))
-        row = operand.row_bytes
-        chunks = matrix.wgmma_chunks(starts[:, 0], length, operand.k_major, row, operand.box_bytes)
-        rows, shadow = chunks[:, :, :: row // CHUNK].reshape(len(starts), -1) & -row, batch.lds.shadows[region]
-        with _accessors_of(WARPGROUP):
-            batch.lds.check(region, rows, row, row)
-            reads.append((shadow, shadow.cells(by.group, rows, row)))
-            shadow.start_wgmma_read(by, reads[-1][1])
-        data = batch.lds.load(by.group, tensor_maps.swizzled(chunks.reshape(len(starts), -1), row), CHUNK)
-        side = matrix.widen(data.view(statement.inputs.numpy)).reshape(*chunks.shape[:2], -1)
-        side = matrix.cut_to_tf32(side) if statement.inputs == FP32 else side
-        sides.append(side if operand.k_major else side.transpose(0, 2, 1))
-    threads.add_product(sums, sides[0] @ sides[1].transpose(0, 2, 1), lanes)
-
-    def finish(done: Array) -> None:
-        batch.clocks.tick(statement)
-        for shadow, read in reads:
-            shadow.finish_wgmma_read(by[done], read[done])
-
-    threads.wgmmas.start(statement, by.group, finish)
 
 
 def _call(threads: Threads, statement: ir.Call, lanes: Lanes) -> None:
@@ -237,14 +149,24 @@ def _call(threads: Threads, statement: ir.Call, lanes: Lanes) -> None:
             lanes.require_whole(WAVE, "wave")
             batch.clocks.known[lanes.group[::WAVE], lanes.wave[::WAVE], lanes.wave[::WAVE]] = batch.clocks.now
         case Primitive.ASYNC_COMMIT:
-            threads.copies.commit(_owners(lanes))
+            threads.copies.commit(owners_of(lanes))
         case Primitive.ASYNC_WAIT:
-            threads.copies.wait(_owners(lanes), threads.constant(arguments[0], lanes, 1 << 31, "the commit groups"))
+            threads.copies.wait(owners_of(lanes), threads.constant(arguments[0], lanes, 1 << 31, "the commit groups"))
         case Primitive.MBARRIER_INIT:
             which = find_mbarrier(threads, arguments[0], lanes, initialised=False)
             batch.mbarriers.initialise(lanes, which, lanes.pick(threads.index(arguments[1])))
         case Primitive.PUBLISH_TO_TMA:
             batch.mbarriers.publish(lanes)
+            threads.has_unpublished_writes[lanes.rows] = False
+        case Primitive.TMA_STORE_WAIT:
+            threads.tma_stores.wait(owners_of(lanes), threads.constant(arguments[0], lanes, 1 << 31, "the stores"))
+        case Primitive.MBARRIER_ARRIVE_IN:
+            if (wrong := (ranks := lanes.pick(threads.index(arguments[1]))) >= batch.loaded.cluster).any():
+                raise Misstep(f"the cluster has no workgroup {ranks.max()}", *first(wrong))
+            groups = lanes.group - lanes.group % batch.loaded.cluster + ranks
+            batch.reach_into(groups[groups != lanes.group])
+            which = batch.mbarriers.in_groups(find_mbarrier(threads, arguments[0], lanes), groups)
+            batch.mbarriers.arrive(lanes, which, 0)
         case Primitive.MBARRIER_ARRIVE | Primitive.MBARRIER_EXPECT:
             size = lanes.pick(threads.index(arguments[1])) if primitive is Primitive.MBARRIER_EXPECT else 0
             batch.mbarriers.arrive(lanes, find_mbarrier(threads, arguments[0], lanes), size)
@@ -277,7 +199,8 @@ OPERATIONS: dict[type[ir.Statement], Callable[[Threads, Any, Lanes], None]] = {
     ir.LdsStore: _lds_store,
     ir.AsyncCopy: _async_copy,
     ir.Mma: _mma,
-    ir.TmaLoad: _tma_load,
-    ir.Wgmma: _wgmma,
+    ir.TmaLoad: tma_load,
+    ir.TmaStore: tma_store,
+    ir.Wgmma: wgmma,
     ir.Call: _call,
 }

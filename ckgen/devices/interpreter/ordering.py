@@ -3,6 +3,7 @@
 The interpreter runs one schedule, so races do not show in the data. Instead every access gets a stamp, and each wave
 keeps a vector clock: for every agent, the time up to which that agent's accesses are ordered before the wave's next.
 The agents are the waves, the unfinished asynchronous copies, and the mbarriers, which stand for their TMA copies.
+In a cluster, a clock has a second half, for the agents of the other workgroup.
 """
 
 from __future__ import annotations
@@ -21,10 +22,11 @@ _MOST_UNRECORDED_READS = 64
 
 
 class Clocks:
-    def __init__(self, groups: int, waves: int, mbarriers: int) -> None:
+    def __init__(self, groups: int, waves: int, mbarriers: int, cluster: int = 1) -> None:
         self.waves = self.unfinished = waves
         self.first_mbarrier = waves + 1
-        self.known = np.zeros((groups, waves, self.first_mbarrier + mbarriers), np.int64)
+        self.agents = self.first_mbarrier + mbarriers
+        self.known = np.zeros((groups, waves, cluster * self.agents), np.int64)
         self.last_sync = np.zeros(groups, np.int64)
         self.history: list[Statement] = [Statement()]
 
@@ -44,6 +46,14 @@ class Clocks:
         self.known[groups] = self.known[groups].max(axis=1, keepdims=True)
         self.known[groups, :, : self.waves] = self.last_sync[groups] = self.now
 
+    def sync_clusters(self, groups: Array) -> None:
+        self.sync_workgroups(groups)
+        self.known[groups] = np.maximum(self.known[groups], self.seen_from_across(self.known[groups ^ 1]))
+
+    def seen_from_across(self, clocks: Array) -> Array:
+        """The same knowledge, as the other workgroup of the cluster would hold it."""
+        return np.roll(clocks, self.agents, axis=-1)
+
     def stamp(self, agent: Array | int, lane: Array | int) -> Array:
         return np.asarray(self.now << _TIME_SHIFT | agent << _LANE_BITS | lane)
 
@@ -51,9 +61,9 @@ class Clocks:
         """Which of accessors x `stamps` may happen after what the accessor does now."""
         time, who = stamps >> _TIME_SHIFT, stamps & (1 << _TIME_SHIFT) - 1
         known = self.known if by.waves == 1 else self.known[:, by.wave[0] : by.wave[0] + by.waves].min(1, keepdims=True)
-        row = (by.group * known.shape[1] + by.wave * (by.waves == 1)) * known.shape[2]
-        late: Array = time > known.take(row[:, None] + (who >> _LANE_BITS))
-        if isinstance(by.lane, np.ndarray) and late.any():
+        row = ((by.group ^ by.is_across) * known.shape[1] + by.wave * (by.waves == 1)) * known.shape[2]
+        late: Array = time > known.take(row[:, None] + self.agents * by.is_across + (who >> _LANE_BITS))
+        if isinstance(by.lane, np.ndarray) and not by.is_across and late.any():
             late &= who != (by.wave << _LANE_BITS | by.lane)[:, None]
         return late
 
@@ -72,10 +82,12 @@ class Accessors:
     wave: Array
     lane: Array | int = WHOLE_WAVE
     waves: int = 1
+    is_across: bool = False
+    """Whether they belong to the other workgroup of `group`'s cluster."""
 
     def __getitem__(self, which: Array) -> Accessors:
         lane = self.lane[which] if isinstance(self.lane, np.ndarray) else self.lane
-        return Accessors(self.group[which], self.wave[which], lane, self.waves)
+        return Accessors(self.group[which], self.wave[which], lane, self.waves, self.is_across)
 
 
 class Shadow:
@@ -93,8 +105,8 @@ class Shadow:
         self._last_read = np.zeros(len(clocks.known), np.int64)
         # Most reads meet a barrier before any write, so they are recorded only when one comes.
         self._unrecorded: list[tuple[Accessors, Array, int]] = []
-        self._wgmma_readers = np.zeros(total, np.int32)
-        self._last_wgmma: Statement | None = None
+        self._async_readers = np.zeros(total, np.int32)
+        self._last_async_read: Statement | None = None
 
     def cells(self, group: Array, addresses: Array, size: int) -> Array:
         """Those of `size` bytes at each of accessors x `addresses`."""
@@ -107,14 +119,16 @@ class Shadow:
         self._require_written(by, cells)
         self._note_read(by, cells)
 
-    def start_wgmma_read(self, by: Accessors, cells: Array) -> None:
+    def start_async_read(self, by: Accessors, cells: Array) -> None:
+        """By wgmma or a TMA store."""
         self._require_written(by, cells)
-        self._wgmma_readers[cells] += 1
-        self._last_wgmma = self._clocks.history[-1]
+        self._async_readers[cells] += 1
+        self._last_async_read = self._clocks.history[-1]
 
-    def finish_wgmma_read(self, by: Accessors, cells: Array) -> None:
-        self._wgmma_readers[cells] -= 1
-        for wave in range(int(by.wave[0]), int(by.wave[0]) + by.waves):
+    def finish_async_read(self, by: Accessors, cells: Array) -> None:
+        self._async_readers[cells] -= 1
+        for later in range(by.waves):
+            wave = by.wave[:, None] + later
             self._reads[cells, wave] = self._clocks.stamp(wave, WHOLE_WAVE)
         self._last_read[by.group] = self._clocks.now
 
@@ -159,9 +173,9 @@ class Shadow:
 
     def _require_unread(self, by: Accessors, cells: Array) -> None:
         clocks = self._clocks
-        if self._last_wgmma and (busy := self._wgmma_readers[cells] > 0).any():
+        if self._last_async_read and (busy := self._async_readers[cells] > 0).any():
             at = first(busy)
-            raise self._overwritten_stage(cells[at], self._last_wgmma, at[0])
+            raise self._overwritten_stage(cells[at], self._last_async_read, at[0])
         self._record_reads()
         if (self._last_read > clocks.last_sync)[by.group].any():
             stamps = self._reads.take(cells, axis=0).reshape(len(cells), -1)
@@ -177,9 +191,14 @@ class Shadow:
                     accessor,
                 )
 
-    def _overwritten_stage(self, cell: int, wgmma: Statement, accessor: int) -> Misstep:
+    def _overwritten_stage(self, cell: int, reader: Statement, accessor: int) -> Misstep:
+        if not isinstance(reader, Wgmma):
+            return Misstep(
+                f"it overwrites {self._name(cell)}, which a TMA store may still read; no tma_store_wait covers that",
+                accessor,
+            )
         return Misstep(
-            f"a stage is overwritten while wgmma may still read it ({self._name(cell)}, {describe(wgmma)}); every wave "
+            f"a stage is overwritten while wgmma may still read it ({self._name(cell)}, {describe(reader)}); every wave "
             "must wait for the product before it releases the stage, and the writer must wait for that release",
             accessor,
         )

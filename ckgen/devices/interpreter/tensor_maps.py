@@ -1,4 +1,4 @@
-"""What TMA reads for a tensor map, by PTX's description and within the limits of cuda.h."""
+"""What TMA reads and writes for a tensor map, by PTX's description and within the limits of cuda.h."""
 
 from __future__ import annotations
 
@@ -86,6 +86,13 @@ def read_boxes(one: TensorMap, data: Cells, coordinates: Array, taps: Array) -> 
     if not inside.all():
         boxes *= inside[:, None, :]
     return boxes
+
+
+def box_elements(one: TensorMap, coordinates: Array) -> tuple[Array, Array]:
+    """For boxes x rows x row length of a tiled map: each element's offset, and whether it is in the tensor."""
+    offsets, valid = box_rows(one, coordinates, coordinates[:, :0])
+    along = coordinates[:, None, :1] + np.arange(one.box[0])
+    return offsets[:, :, None] + along, valid[:, :, None] & (along >= 0) & (along < one.lengths[0])
 
 
 def _tiled_counts(one: TensorMap) -> list[int]:

@@ -87,6 +87,8 @@ class Threads:
             **batch.arguments.integers,
         }
         self.copies, self.wgmmas = InFlight(groups * count), InFlight(groups)
+        self.tma_stores = InFlight(groups * count)
+        self.has_unpublished_writes = np.zeros(groups * count, bool)
         self.unfenced: set[Registers] = set()
         """Written since the last `wgmma_begin`."""
         self.follows_previous_kernel = np.full(groups * count, not batch.arguments.overlaps_previous)
