@@ -25,7 +25,7 @@ _SIMDS = 4
 
 # What an H100's multiprocessor does in a cycle.
 _PRODUCT_BYTES = 8192
-_LDS_BYTES = 128
+_LDS_BYTES = _LINE_BYTES = 128
 _CYCLES_A_MICROSECOND = 1755
 _MEMORY_BYTES_A_MICROSECOND = 3e6
 _LDS_FOR_STAGES = 210_000
@@ -33,19 +33,17 @@ _LDS_FOR_STAGES = 210_000
 
 @dataclass(frozen=True)
 class Prices:
-    """Of a TMA kernel's work, fitted to timings on an H100. In cycles, but for the last three, in microseconds."""
+    """Of a TMA kernel's work, fitted to timings on an H100. In cycles up to the powers, and then in microseconds."""
 
-    loaded_byte: float = 0.012
-    loaded_row: float = 0.5
-    step: float = 40
-    latency: float = 900
-    tile: float = 500
-    result_byte: float = 0.04
-    overlap: float = 3
+    loaded_byte: float = 0.0043
+    loaded_row: float = 1.43
+    latency: float = 2290
+    stored_row: float = 3.8
+    overlap: float = 4.2
     """The power of the norm that joins work which runs side by side."""
-    memory_overlap: float = 4
-    launch: float = 1.5
-    partial_megabyte: float = 0.7
+    memory_overlap: float = 3.4
+    launch: float = 4
+    partial_megabyte: float = 0.78
     copied_megabyte: float = 0.75
 
 
@@ -63,7 +61,7 @@ class TmaWork:
     lds_cycles: float
     loaded_bytes: float
     loaded_rows: float
-    result_bytes: float
+    stored_rows: float
     memory_bytes: float
     partial_bytes: float
     packed_bytes: float
@@ -71,14 +69,12 @@ class TmaWork:
     def microseconds(self, prices: Prices = PRICES) -> float:
         loading = prices.loaded_byte * self.loaded_bytes + prices.loaded_row * self.loaded_rows
         waiting = prices.latency / max(0.5, min(8, _LDS_FOR_STAGES // self.occupancy // self.loaded_bytes) - 1)
-        side_by_side = min(self.occupancy, self.tiles)
-        step = _norm(prices.overlap, self.product_cycles, self.lds_cycles, loading, waiting / side_by_side)
-        tile = self.steps * (step + prices.step / side_by_side)
-        tile += (prices.tile + prices.result_byte * self.result_bytes) / side_by_side
+        waiting /= min(self.occupancy, self.tiles)
+        step = _norm(prices.overlap, self.product_cycles, self.lds_cycles, loading, waiting)
+        tile = self.steps * step + prices.stored_row * self.stored_rows
         busy = self.tiles * tile / _CYCLES_A_MICROSECOND
-        time = _norm(prices.memory_overlap, busy, self.memory_bytes / _MEMORY_BYTES_A_MICROSECOND) + prices.launch
-        time += prices.launch * bool(self.partial_bytes) + prices.partial_megabyte * self.partial_bytes / 1e6
-        return time + copy_microseconds(self.packed_bytes, prices)
+        time = _norm(prices.memory_overlap, busy, self.memory_bytes / _MEMORY_BYTES_A_MICROSECOND)
+        return time + prices.partial_megabyte * self.partial_bytes / 1e6 + copy_microseconds(self.packed_bytes, prices)
 
 
 def copy_microseconds(size: float, prices: Prices = PRICES) -> float:
@@ -100,7 +96,8 @@ def tma_work(arrangement: Arrangement, instance: Instance, target: Target) -> Tm
         loaded_bytes += elements * size
         loaded_rows += elements / arrangement.box_widths["k" if view.is_contiguous("k") else view.row_axis]
     read_bytes = rows // WGMMA_ROWS * (WGMMA_ROWS * instance.waves[1] + columns) * depth * size
-    result_bytes = rows * columns * (FP32 if splits > 1 else gemm.c.buffer.dtype).bytes
+    result_size = (FP32 if splits > 1 else gemm.c.buffer.dtype).bytes
+    stored_width = math.gcd(columns // instance.waves[1], _LINE_BYTES // result_size)
     return TmaWork(
         ceil_div(tiles, target.compute_units),
         steps,
@@ -109,9 +106,9 @@ def tma_work(arrangement: Arrangement, instance: Instance, target: Target) -> Tm
         (read_bytes + loaded_bytes) / _LDS_BYTES,
         loaded_bytes,
         loaded_rows,
-        result_bytes,
+        rows * columns / stored_width,
         sum(bounds(view.buffer.bytes)[1] for view in (gemm.a, gemm.b, gemm.c)),
-        tiles * result_bytes * (splits > 1),
+        tiles * rows * columns * result_size * (splits > 1),
         arrangement.packing.workspace_bytes if arrangement.packing else 0,
     )
 

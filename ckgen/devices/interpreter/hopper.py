@@ -62,8 +62,8 @@ def tma_load(threads: Threads, statement: ir.TmaLoad, lanes: Lanes) -> None:
 def tma_store(threads: Threads, statement: ir.TmaStore, lanes: Lanes) -> None:
     require_previous_kernel(threads, lanes)
     batch, region, by = threads.batch, statement.source.region, each_thread(lanes)
-    if (early := threads.has_unpublished_writes.reshape(-1, WAVE).any(axis=1)[owners_of(lanes) // WAVE]).any():
-        raise Misstep("TMA reads LDS that this wave has written, with no publish_to_tma in between", *first(early))
+    if (early := threads.has_unpublished_writes.reshape(-1, WAVE)[owners_of(lanes) // WAVE]).any():
+        raise Misstep("TMA reads LDS that this wave has written, with no publish_to_tma in between", first(early)[0])
     tensor_map, data = batch.arguments.tensor_maps[statement.tensor_map.name]
     size, start = tensor_maps.box_bytes(tensor_map), lds_addresses(threads, statement.source, lanes)
     batch.clocks.tick(statement)

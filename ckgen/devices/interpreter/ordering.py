@@ -198,8 +198,8 @@ class Shadow:
                 accessor,
             )
         return Misstep(
-            f"a stage is overwritten while wgmma may still read it ({self._name(cell)}, {describe(reader)}); every wave "
-            "must wait for the product before it releases the stage, and the writer must wait for that release",
+            f"a stage is overwritten while wgmma may still read it ({self._name(cell)}, {describe(reader)}); every "
+            "wave must wait for the product before it releases the stage, and the writer must wait for that release",
             accessor,
         )
 

@@ -56,8 +56,8 @@ class Depthwise:
 
     @staticmethod
     def promising(problem: Convolution) -> list[tuple[int, int]]:
-        """Values of the option `direct`, by the modelled number of instructions."""
-        plans = (Depthwise(problem, pixels, channels) for pixels in range(1, 17) for channels in (8, 4, 2, 1))
+        """Values of the option `direct`, by the modelled number of instructions. 8 channels never won a timing."""
+        plans = (Depthwise(problem, pixels, channels) for pixels in range(1, 17) for channels in (4, 2, 1))
         fitting = [one for one in plans if not one._refusal() and one._held * one.channels <= _USUAL_SUMS]
         return [(one.pixels, one.channels) for one in sorted(fitting, key=Depthwise._instructions)]
 
