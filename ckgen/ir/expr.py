@@ -121,6 +121,9 @@ class Var(Expr):
         self._hash = id(self)
         self.variables = frozenset((self,))
 
+    def __reduce__(self) -> tuple[type[Var], tuple[object, ...]]:
+        return Var, (self.name, self.low, self.high, self.multiple, self.scope, self.mutable)
+
     def __repr__(self) -> str:
         return self.name
 

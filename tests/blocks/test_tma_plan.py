@@ -1,5 +1,6 @@
 """Every box of a plan, read through the interpreter's model of TMA, against the view's descriptor."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -7,11 +8,12 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from ckgen.blocks.tma_plan import BOX_WIDTH, padded_to_boxes, plan_tma
+from ckgen.blocks.tma_plan import plan_tma
 from ckgen.devices.interpreter.tensor_maps import box_bytes, box_rows, broken_limit
 from ckgen.devices.tensor_map import TensorMap
 from ckgen.dtypes import TensorType
 from ckgen.errors import NotApplicableError
+from ckgen.generator.arranging import padded_to_boxes
 from ckgen.operators.convolution.problem import Direction
 from ckgen.runtime.solution import gemms_of
 from ckgen.testing import convolutions
@@ -30,12 +32,12 @@ def check_boxes(plan, gemm, name, tile):
     tensor_map = TensorMap(0, view.buffer.dtype, **shape)
     assert broken_limit(tensor_map) is None
     assert tensor_map.span_bytes <= view.buffer.bytes
-    assert box_bytes(tensor_map) == plan.box_bytes
+    assert box_bytes(tensor_map) == plan.loaded_bytes // plan.boxes
     inner, outer = plan.inner_axis, plan.outer_axis
     if not view.length("k"):
         return
     reach = -(-view.length("k") // tile["k"]) * tile["k"] if inner == "k" else view.length(inner)
-    grid = np.meshgrid(np.arange(0, reach, BOX_WIDTH), np.arange(0, view.length(outer), tile[outer]))
+    grid = np.meshgrid(np.arange(0, reach, plan.width), np.arange(0, view.length(outer), tile[outer]))
     first = {inner: grid[0].ravel(), outer: grid[1].ravel()}
     digits = view.digits(inner, first[inner]) | view.digits(outer, first[outer])
     coordinates, taps = (
@@ -43,12 +45,12 @@ def check_boxes(plan, gemm, name, tile):
         for part in plan.coordinates(view, digits)
     )
     rows, row_is_inside = box_rows(tensor_map, coordinates, taps)
-    along = coordinates[:, :1, None] + np.arange(BOX_WIDTH)
+    along = coordinates[:, :1, None] + np.arange(plan.width)
     is_inside = row_is_inside[:, :, None] & (along >= 0) & (along < tensor_map.lengths[0])
     found = np.where(is_inside, 2 * (rows[:, :, None] + along), -1)
 
     place = {
-        inner: first[inner][:, None, None] + np.arange(BOX_WIDTH),
+        inner: first[inner][:, None, None] + np.arange(plan.width),
         outer: first[outer][:, None, None] + np.arange(tile[outer])[:, None],
     }
     offset, valid = view.locate(place)
@@ -59,10 +61,12 @@ def check_boxes(plan, gemm, name, tile):
 
 def check_problem(problem, lengths, damage=lambda plan: plan):
     """The plans that were accepted."""
-    gemms, tile, accepted = padded_to_boxes(gemms_of(problem)), dict(zip("mnk", lengths, strict=True)), []
+    tile, accepted = dict(zip("mnk", lengths, strict=True)), []
+    widths = {axis: math.gcd(length, 64) for axis, length in tile.items()}
+    gemms = padded_to_boxes(gemms_of(problem), widths)
     for name in "ab":
         try:
-            accepted.append(plan_tma(name, getattr(gemms.any(), name), tile))
+            accepted.append(plan_tma(name, getattr(gemms.any(), name), tile, widths))
         except NotApplicableError:
             continue
         for batch in range(gemms.count):
@@ -70,7 +74,7 @@ def check_problem(problem, lengths, damage=lambda plan: plan):
     return accepted
 
 
-TILES = st.sampled_from([(64, 64, 64), (128, 64, 64), (64, 128, 128), (64, 40, 64), (128, 192, 32)])
+TILES = st.sampled_from([(64, 64, 64), (128, 64, 64), (64, 128, 128), (64, 40, 64), (128, 192, 32), (64, 48, 16)])
 
 
 @pytest.mark.parametrize("direction", Direction)

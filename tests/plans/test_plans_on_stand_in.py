@@ -81,7 +81,7 @@ def test_a_warm_execute_only_patches_and_launches(driver, instance):
         gemm, reduction = driver.launches[-2:]
         assert (addresses_in(gemm), addresses_in(reduction)) == ({x, y, space}, {space, w})
         assert gemm.stream == reduction.stream == (0, 0x5700, 0x5800, 0)[turn]
-        assert (gemm.attribute, reduction.attribute) == (None, [6, 1])
+        assert gemm.attribute == reduction.attribute == [6, 1]
     patches = ["cuTensorMapReplaceAddress"] * 2 * (instance == TMA)
     assert driver.calls == [
         "cuCtxGetCurrent",

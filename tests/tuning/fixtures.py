@@ -14,4 +14,4 @@ def database(tmp_path, monkeypatch):
 @pytest.fixture
 def small_gfx942(monkeypatch):
     """Leaves a whole search only the cheapest instances to compile."""
-    monkeypatch.setattr(candidates, "HOPELESS_COST", 1.0)
+    monkeypatch.setattr(candidates, "_HOPELESS_COST", 1.0)

@@ -25,7 +25,8 @@ def test_pruning_keeps_the_instance_of_every_timed_winner(monkeypatch):
     assert len(timed) >= 44
     for problem in timed:
         found = list(space().instances(problem))
-        assert len(set(map(uses_tma, found))) == 1
+        assert uses_tma(found[0])
+        assert found[0].relayout or all(map(uses_tma, found))
         assert winners[problem.direction, shape_key(problem)].name in {one.name for one in found}
 
 

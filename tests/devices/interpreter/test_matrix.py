@@ -28,10 +28,10 @@ def test_wgmma_accumulators_lie_where_an_h100_puts_them():
     assert (np.hstack(matrix.wgmma_fragments(product)) == expected).all()
 
 
-@pytest.mark.parametrize(("start", "k_major"), [(8, True), (112, True), (128, True), (64, False)])
+@pytest.mark.parametrize(("start", "k_major"), [(8, True), (112, True), (64, False)])
 def test_a_wgmma_operand_must_follow_the_swizzles_pattern(start, k_major):
     with pytest.raises(Misstep, match="misaligned wgmma operand"):
-        matrix.wgmma_chunks(np.array([1024 + start]), 64, k_major, 8192)
+        matrix.wgmma_chunks(np.array([1024 + start]), 64, k_major, 128, 8192)
 
 
 def test_tf32_rounds_its_operands_to_11_bits():

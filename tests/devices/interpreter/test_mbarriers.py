@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from ckgen.blocks import tma, wgmma
+from ckgen.blocks import epilogue, tma, wgmma, workgroup
 from ckgen.errors import KernelFault
 from ckgen.ir import trace as tracing
 from ckgen.ir.functions import equal
@@ -101,7 +101,7 @@ FAULTS = {
     "it overwrites .* a copy may still be writing": (tma, "call", waits_except("empty")),
     "before it is initialised": (tma, "call", dropping(Primitive.MBARRIER_INIT)),
     "before publish_to_tma": (tma, "call", dropping(Primitive.PUBLISH_TO_TMA)),
-    "no barrier lies between the mbarrier's": (tma, "sync_lds", lambda: None),
+    "no barrier lies between the mbarrier's": (tma, "call", dropping(Primitive.SYNC_LDS)),
     "overwritten while wgmma may still read it": (
         wgmma,
         "call",
@@ -138,3 +138,35 @@ def test_a_release_before_the_wait_is_found_even_if_the_product_ends_in_time(mon
     monkeypatch.setattr(tma.Stage, "release_previous", lambda stage: None)
     with pytest.raises(KernelFault, match=r"a stage is overwritten .* \[TmaLoad at .*warp_specialised.py:\d+"):
         verdict(PROBLEM, **TMA)
+
+
+def only_own_barrier(name, *arguments):
+    if name is Primitive.MBARRIER_ARRIVE_IN:
+        arguments = arguments[0], tracing.current().workgroup % 2
+    call(name, *arguments)
+
+
+def syncs_alone(name, *arguments):
+    call(Primitive.SYNC_LDS if name is Primitive.SYNC_CLUSTER else name, *arguments)
+
+
+SHARED, STORED = {"multicast": "b"}, {"c.tma": 1, "tile": "64x128x64"}
+LATER_FAULTS = {
+    "it overwrites|a stage is overwritten": (SHARED, tma, only_own_barrier),
+    "used before any sync_cluster": (SHARED, tma, syncs_alone),
+    "ends while the other of its cluster": (SHARED, workgroup, dropping(Primitive.SYNC_CLUSTER)),
+    "ends while a TMA store": (STORED, workgroup, dropping(Primitive.TMA_STORE_WAIT)),
+    "which a TMA store may still read": (STORED, epilogue, dropping(Primitive.TMA_STORE_WAIT)),
+    "no publish_to_tma in between": (STORED, epilogue, dropping(Primitive.PUBLISH_TO_TMA)),
+    "LDS race.*no barrier in between": (STORED, epilogue, dropping(Primitive.SYNC_WAVE)),
+}
+
+
+@pytest.mark.parametrize("cause", LATER_FAULTS)
+def test_a_broken_cluster_or_tma_store_is_found(cause, monkeypatch):
+    options, module, broken = LATER_FAULTS[cause]
+    problem = layer(Direction.FORWARD, c=64, k=128)
+    assert verdict(problem, **TMA | options).passed
+    monkeypatch.setattr(module, "call", broken)
+    with pytest.raises(KernelFault, match=cause):
+        verdict(problem, **TMA | options)

@@ -1,45 +1,119 @@
-"""Convolutions on channels-last copies."""
+"""Convolutions on copies of their tensors, and transposed GEMMs, which spare a channels-first result its copy."""
+
+from dataclasses import replace
 
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from ckgen.errors import InputError
-from ckgen.operators.convolution.relayout import relaid
+from ckgen.devices.interpreter import Interpreter
+from ckgen.errors import InputError, NotApplicableError
+from ckgen.operators.convolution import relayout
+from ckgen.runtime.check import check_sampled
+from ckgen.runtime.effort import device_for
+from ckgen.runtime.executable import Executable, compile_solution
 from ckgen.runtime.ranking import uses_tma
 from ckgen.runtime.request import Request
 from ckgen.targets import TARGETS
 from ckgen.testing import convolutions
-from ckgen.tuning import candidates
+from ckgen.tuning.candidates import Space
 from tests.operators.operations import problem_of
 from tests.running import assert_right, solution_for
 
 LINE = "MIOpenDriver convfp16 -n 3 -c 72 -H 6 -W 14 -k 68 -y 3 -x 3 -p 1 -q 1 -F {}"
 CHANNELS_LAST = " -I NHWC -f NHWC -O NHWC"
+STEM = "MIOpenDriver convfp16 -n 8 -c 3 -H 90 -W 88 -k 64 -y 7 -x 7 -p 3 -q 3 -u 2 -v 2 -F {}" + CHANNELS_LAST
+TF32 = "MIOpenDriver conv -n 40 -c 96 -H 9 -W 11 -k 68 -y 3 -x 3 -p 1 -q 1 -u 2 --math_type 0 -F {}"
+POINTWISE = "MIOpenDriver convfp16 -n 16 -c 72 -H 12 -W 14 -k 64 -y 1 -x 1 -F {}"
 
 
-@settings(max_examples=20)
-@given(convolutions(), st.sampled_from(list(TARGETS)))
-def test_random_problems(problem, target):
-    assume(problem.batch and relaid(problem) != problem)
-    assert_right(problem, target, relayout=True)
+@settings(max_examples=30)
+@given(convolutions(), st.sampled_from(list(TARGETS)), st.sampled_from(["by_phase", "batch_last", "channels_last"]))
+def test_random_problems(problem, target, kind):
+    try:
+        relayout.Relaid.of(problem, kind)
+    except NotApplicableError:
+        assume(False)
+    assert_right(problem, target, relayout=kind)
 
 
-@pytest.mark.parametrize(("flags", "copies"), [("1", 3), ("2 --beta 2", 4), ("4", 2), ("4" + CHANNELS_LAST, 1)])
-def test_channels_first_and_odd_channels_reach_tma(flags, copies):
-    solution = assert_right(problem_of(LINE.format(flags)), "sm_90", relayout=True)
+@settings(max_examples=15)
+@given(convolutions(), st.sampled_from(["gfx942", "sm_90"]), st.sampled_from([1, 3]))
+def test_any_gemm_can_be_transposed(problem, target, splits):
+    assert_right(problem, target, "tile_64x128x32", transpose=True, split_k=splits)
+
+
+@pytest.mark.parametrize(
+    ("flags", "transpose", "copies"),
+    [("1", False, 3), ("1", True, 2), ("2 --beta 2", False, 4), ("4", False, 2), ("4" + CHANNELS_LAST, False, 1)],
+)
+def test_channels_first_and_odd_channels_reach_tma(flags, transpose, copies):
+    solution = assert_right(problem_of(LINE.format(flags)), "sm_90", relayout="channels_last", transpose=transpose)
     assert uses_tma(solution.instance)
     assert sum(one.name.startswith("copy_") for one in solution.program.kernels) == copies
 
 
-def test_it_is_refused_where_nothing_needs_a_copy():
-    with pytest.raises(InputError, match="no tensor needs a copy"):
-        solution_for(problem_of(LINE.format(2) + " -k 64" + CHANNELS_LAST), relayout=True)
+@pytest.mark.parametrize(
+    ("line", "kind", "transpose"),
+    [
+        (STEM.format(1), "by_phase", None),
+        (STEM.format(4), "by_phase", None),
+        (TF32.format(2), "channels_last", True),
+        (TF32.format(4), "batch_last", None),
+        (POINTWISE.format(2), None, True),
+        (POINTWISE.format(4), None, None),
+    ],
+)
+def test_the_default_choice_reaches_tma_and_a_sample_follows_it(line, kind, transpose):
+    solution = solution_for(problem_of(line), "sm_90")
+    assert (uses_tma(solution.instance), solution.instance.relayout) == (True, kind)
+    assert solution.instance.transpose == transpose
+    outcome = check_sampled(Executable(solution, None, Interpreter()))
+    assert outcome.passed, outcome.message
 
 
-@pytest.mark.parametrize("has_gpu", [False, True])
-def test_the_tuner_tries_it_only_with_a_gpu(monkeypatch, has_gpu):
-    monkeypatch.setattr(candidates, "runs_on_model", lambda target: not has_gpu)
-    space, problem = candidates.Space(tuple(Request.all_from("sm_90", None, {}))), problem_of(LINE.format(2))
-    found = [space.solve(problem, one) for one in space.instances(problem, 2) if one.relayout]
-    assert [uses_tma(one.instance) for one in found] == [True, True] * has_gpu
+def test_amd_writes_a_channels_first_result_in_whole_vectors():
+    solution = solution_for(problem_of(POINTWISE.format(2)), "gfx942")
+    assert (solution.instance.transpose, solution.plan.epilogue.vector) == (True, 8)
+    assert check_sampled(Executable(solution, compile_solution(solution), device_for(solution))).passed
+
+
+def test_a_large_channels_first_depthwise_layer_is_copied():
+    problem = problem_of("MIOpenDriver convfp16 -n 32 -c 96 -H 56 -W 56 -k 96 -g 96 -y 3 -x 3 -p 1 -q 1 -F 2")
+    solution = solution_for(problem, "gfx942")
+    assert (bool(solution.instance.direct), solution.instance.relayout) == (True, "channels_last")
+    assert check_sampled(Executable(solution, compile_solution(solution), device_for(solution))).passed
+
+
+@pytest.mark.parametrize("wrong", ["x", "w"])
+def test_a_sample_finds_a_wrong_copy(monkeypatch, wrong):
+    def shifted(theirs, ours, window, is_padded):
+        if is_padded == (wrong == "x"):
+            return right(theirs, ours, replace(window, pad_before=(0, 1)), True)
+        return right(theirs, ours, window, is_padded)
+
+    right = relayout._phases_as_channels
+    monkeypatch.setattr(relayout, "_phases_as_channels", shifted)
+    outcome = check_sampled(Executable(solution_for(problem_of(STEM.format(4)), "sm_90"), None, Interpreter()))
+    assert not outcome.passed
+    assert ("copy_in_x" if wrong == "x" else "copy_out_w") in outcome.message
+
+
+@pytest.mark.parametrize(
+    ("line", "options", "message"),
+    [
+        (LINE.format(2) + " -k 64" + CHANNELS_LAST, {"relayout": "channels_last"}, "no tensor needs a copy"),
+        (LINE.format(2), {"relayout": "batch_last"}, "applies to backward weight"),
+        (LINE.format(4), {"relayout": "by_phase"}, "needs a stride"),
+        (LINE.format(4), {"relayout": True}, "use one of channels_last"),
+        ("gemm fp16 m=8 n=8 k=8", {"transpose": True}, "applies to convolutions"),
+    ],
+)
+def test_refusals(line, options, message):
+    with pytest.raises(InputError, match=message):
+        solution_for(problem_of(line), **options)
+
+
+def test_where_tma_needs_copies_the_tuner_also_tries_threads():
+    found = list(Space(tuple(Request.all_from("sm_90", None, {}))).instances(problem_of(TF32.format(4)), 5))
+    assert {(uses_tma(one), one.relayout) for one in found} == {(True, "batch_last"), (False, None)}
