@@ -123,6 +123,19 @@ def test_a_gradient_penalty(executed):
     assert {problem.direction for problem in executed} == {"forward", "backward_data", "backward_weight"}
 
 
+def test_a_dispatch_mode_sees_the_ops_that_a_plain_backward_pass_goes_around():
+    class Names(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+            seen.append(str(operation))
+            return operation(*arguments, **keywords or {})
+
+    seen, layer = [], ckgen.torch.convert(nn.Conv1d(2, 2, 1))
+    output = layer(integers((1, 2, 3))).sum()
+    with Names():
+        output.backward()
+    assert "ckgen.conv_backward_weight.default" in seen
+
+
 def test_the_op_keeps_its_contract():
     weight, gradient = integers((2, 2, 2)).requires_grad_(), integers((2, 2, 2)).requires_grad_()
     settings = operations.Settings([2], [0], [1], 1, True, True, False)

@@ -85,7 +85,10 @@ class TmaPlan:
 
     def coordinates(self, view: View, digits: Mapping[str, AnyIndex]) -> tuple[list[AnyIndex], list[AnyIndex]]:
         """The coordinates and im2col offsets of the box whose first element has the indices `digits`."""
-        descriptor, tensor_map = view.descriptor, self.tensor_map
+        descriptor, tensor_map, later_images = view.descriptor, self.tensor_map, 0
+        slowest, length = next(iter(view.dimensions(self.outer_axis).items()))
+        if slowest in self.pixels:  # there is one image, and a box past its end must start in the next, of zeros
+            later_images, digits = digits[slowest] // length, {**digits, slowest: digits[slowest] % length}
         index, _ = descriptor.tensor_index(dict.fromkeys(descriptor.lengths, 0) | dict(digits))
         coordinates, taps = [], []
         for names in self.dimensions:
@@ -97,7 +100,7 @@ class TmaPlan:
             first = (digits[pixel] if pixel else 0) * tensor_map.element_strides[place + 1] + tensor_map.lower[place]
             taps.append(coordinates[place + 1] - first)
             coordinates[place + 1] = first
-        return coordinates, taps
+        return [*coordinates[:-1], coordinates[-1] + later_images], taps
 
 
 def plan_tma(

@@ -98,8 +98,8 @@ def with_tma_stores(epilogue: EpiloguePlan, output: Output, instance: Instance) 
         raise refuse(f"a wave's results must pass through LDS in rows of {max(ROW_BYTES)} bytes")
     extents = {"m": rows, "n": epilogue.columns}
     plan = plan_tma("c", view, extents, extents)
-    lengths = dict(zip(plan.dimensions, plan.tensor_map.lengths, strict=True))
-    along = [length for length, extent in zip(lengths.values(), plan.tensor_map.box, strict=True) if extent > 1]
+    tensor_map = plan.tensor_map
+    along = [length for length, extent in zip(tensor_map.lengths, tensor_map.box, strict=False) if extent > 1]
     is_masked = view.locate_digits(view.all_symbols).valid is not True
     if plan.pixels or plan.inner_axis != "n" or is_masked or along != [view.length("n"), view.length("m")]:
         raise refuse(f"the rows and columns of one GEMM are not the whole of {view.buffer.name}")

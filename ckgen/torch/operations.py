@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from ckgen.dtypes import TensorType
 from ckgen.operators.convolution.arguments import dtype_of
@@ -38,7 +39,17 @@ class Settings(NamedTuple):
 def compute(result: str, tensors: Mapping[str, Tensor], shape: Sequence[int], settings: Settings) -> Tensor:
     """The tensor called `result`, from the other two of x, w and y."""
     first, second = (tensors[name] for name in "xwy" if name != result)
+    if _is_unobserved(first, second):  # PyTorch's dispatch takes the host longer than the launch does
+        return _run(result, first, second, shape, *settings)
     return _OPERATIONS[result](first, second, list(shape), *settings)
+
+
+def _is_unobserved(*tensors: Tensor) -> bool:
+    """Whether these are plain tensors in a plain backward pass, which nothing records, traces or batches."""
+    if torch.is_grad_enabled() or torch.compiler.is_compiling() or is_in_torch_dispatch_mode():
+        return False
+    is_plain = (type(one) in (Tensor, torch.nn.Parameter) and torch._C._has_storage(one) for one in tensors)
+    return all(is_plain) and not tensors[0].is_meta
 
 
 def problem_of(result: str, shapes: Sequence[Sizes], dtype: torch.dtype, settings: Settings) -> Convolution:

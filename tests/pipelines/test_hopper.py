@@ -87,6 +87,12 @@ def test_narrow_boxes_and_clusters(direction, options):
     assert_right(layer(direction, n=3, c=96, k=160, image=(9, 13)), "sm_90", "tma_128x128", **options)
 
 
+@pytest.mark.parametrize("direction", Direction)
+@pytest.mark.parametrize("operand", "ab")
+def test_the_second_workgroup_of_a_cluster_may_start_past_the_only_image(direction, operand):
+    assert_right(layer(direction, n=1, c=64, k=64, image=(5, 5)), "sm_90", "tma_64x64", multicast=operand)
+
+
 @pytest.mark.parametrize(
     "line", ["gemm fp16 m=300 n=200 k=72", "linear bf16 rows=200 inputs=128 outputs=136 activation=relu"]
 )
@@ -130,6 +136,7 @@ def test_tf32_operands_are_rounded_and_not_cut():
         (layer(FORWARD), {"c__tma": 2, "pipeline": "single_buffer"}, "c.tma needs TMA"),
         (layer(FORWARD, k=64, beta=1.0), {"c__tma": 2}, "cannot add beta"),
         (layer(DATA, c=128, k=128, groups=2), {"c__tma": 2}, "not the whole of dx"),
+        (layer(DATA, c=64, k=64, stride=2), {"c__tma": 2}, "not the whole of dx"),
         (layer(FORWARD, FP32), {"pipeline": "warp_specialised"}, "no true fp32"),
         (layer(WEIGHT, FP32, tf32=True), {"pipeline": "warp_specialised"}, "TF32 only along K"),
     ],

@@ -1,14 +1,21 @@
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
 
 from ckgen.config.instance import Instance
 from ckgen.config.instance_files import shipped_instances, tuned_choices
 from ckgen.config.options import options_of, with_options
+from ckgen.errors import InputError
 from ckgen.inputs import read_problems
 from ckgen.runtime.defaults import shape_key
 from ckgen.runtime.records import kernel_digest
 from ckgen.runtime.request import Request
+from ckgen.runtime.solution import planned
+from ckgen.targets import TARGETS
+from ckgen.testing import convolutions
 from ckgen.tuning.candidates import Space, as_shipped, uses_tma
 
 RESNET = [case.problem for case in read_problems([str(Path(__file__).parents[2] / "benchmarks/resnet50.txt")]).cases]
@@ -55,3 +62,13 @@ def test_the_digest_sees_code_and_not_names():
 def test_any_instance_is_a_shipped_one_with_options(instance):
     name, options = as_shipped(instance)
     assert options_of(with_options(shipped_instances()[name].instance, options)) == options_of(instance)
+
+
+@settings(max_examples=25)
+@given(convolutions(channels=(3, 32, 72), groups=(1, 2), batches=(40,), dtypes=("fp16", "fp32"), misaligned=False))
+def test_every_candidate_is_planned_or_refused_with_a_reason(problem):
+    problem, accepted = replace(problem, tf32=problem.dtype.bytes == 4), 0
+    for instance in space().instances(problem, 2):
+        with suppress(InputError):
+            accepted += bool(planned(problem, TARGETS["sm_90"], instance))
+    assert accepted
