@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -14,6 +16,8 @@ from ckgen.checking.data import Kind, draw_around, poisoned
 from ckgen.checking.estimates import Estimate
 from ckgen.checking.verdict import Fault
 from ckgen.dtypes import TensorType
+
+PART_ELEMENTS = 1 << 16
 
 
 @runtime_checkable
@@ -27,6 +31,10 @@ class Computation(Protocol):
 
     @property
     def results(self) -> tuple[str, ...]: ...
+
+    @property
+    def by_rows(self) -> tuple[str, ...]:
+        """The tensors whose rows can be judged apart, if there are any. Other results are then sums over the rows."""
 
     def data_range(self, name: str) -> tuple[float, float]:
         """The centre and radius of an operand's test values."""
@@ -60,16 +68,45 @@ class ComputationTrial:
                 return fault
         computed = {name: view(returned[name], tensors[name]) for name in problem.results}
         operands = {name: view(self.buffers[name], tensors[name]) for name in problem.operands}
-        references = problem.reference(operands, computed)
-        for name in problem.results:
-            got, expected = widen(computed[name]), references[name]
-            bound = expected.error + ulp(expected.value, tensors[name].dtype)
+        parts = self._parts()
+        if len(parts) == 1:
+            return self._first_fault(computed, problem.reference(operands, computed))
+
+        def judge_rows(rows: slice) -> tuple[Fault | None, dict[str, Estimate]]:
+            given, got = (
+                {k: v[rows] if k in problem.by_rows else v for k, v in one.items()} for one in (operands, computed)
+            )
+            references = dict(problem.reference(given, got))
+            sums = {name: references.pop(name) for name in problem.results if name not in problem.by_rows}
+            return self._first_fault(got, references, rows.start), sums
+
+        totals: dict[str, Estimate] = {}
+        with ThreadPoolExecutor() as pool:
+            for fault, sums in pool.map(judge_rows, parts):
+                if fault:
+                    return fault
+                totals = {name: totals[name].joined(one) if totals else one for name, one in sums.items()}
+        return self._first_fault(computed, totals)
+
+    def _parts(self) -> list[slice]:
+        """A reference makes many passes over its data, which is several times faster within the cache."""
+        shapes = [tensor.shape for name, tensor in self._problem.tensors.items() if name in self._problem.by_rows]
+        height = max(1, PART_ELEMENTS // max([1, *(math.prod(shape[1:]) for shape in shapes)]))
+        return [slice(first, first + height) for first in range(0, max(1, shapes[0][0] if shapes else 0), height)]
+
+    def _first_fault(
+        self, computed: Mapping[str, Array], references: Mapping[str, Estimate], first_row: int = 0
+    ) -> Fault | None:
+        for name, expected in references.items():
+            got = widen(computed[name])
+            bound = expected.error + ulp(expected.value, self._problem.tensors[name].dtype)
             if (wrong := ~(abs(got - expected.value) <= bound)).any():
-                first = tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
+                at = tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
+                first = (at[0] + first_row, *at[1:])
+                part = " in a block of rows" * (wrong.size < self._problem.tensors[name].size)
                 return Fault(
-                    f"wrong value in {np.count_nonzero(wrong):,} of {wrong.size:,} elements, first at "
-                    f"{name}{list(first)}: got {got[first]:.9g}, expected {expected.value[first]:.9g}, "
-                    f"bound {bound[first]:.3g}",
+                    f"wrong value in {np.count_nonzero(wrong):,} of {wrong.size:,} elements{part}, first at "
+                    f"{name}{list(first)}: got {got[at]:.9g}, expected {expected.value[at]:.9g}, bound {bound[at]:.3g}",
                     first,
                 )
         return None

@@ -69,6 +69,10 @@ class Estimate:
         own = sum_factor(self.value.shape[axis]) * FP32_ROUNDOFF * abs(self.value).sum(axis)
         return Estimate(self.value.sum(axis), self.error.sum(axis) + own)
 
+    def joined(self, other: Estimate) -> Estimate:
+        """Two parts of one sum, whose bounds already allow for its additions."""
+        return Estimate(self.value + other.value, self.error + other.error)
+
     def row_means(self) -> Estimate:
         """As a column."""
         return (self.sum(-1) * (1 / int(self.value.shape[-1]))).reshape(-1, 1)

@@ -19,6 +19,7 @@ from ckgen.operators.operation import Estimates, Operation, Pass, Peer, Shape, T
 class Activation(Operation):
     keyword = "activation"
     batch_field = "elements"
+    by_rows = ("x", "y", "dx", "dy")
 
     elements: int
     function: Function

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from enum import StrEnum
 from typing import Any
@@ -16,6 +17,7 @@ from ckgen.ir.values import Value
 
 _STEEPEST = 1.13
 """GELU's; the others stay within 1."""
+_FURTHEST, _NODES_A_UNIT = 40, 1024
 
 
 class Function(StrEnum):
@@ -67,7 +69,7 @@ class Function(StrEnum):
         if self is Function.RELU:
             return dy.arranged(lambda array: array * (s > 0))
         if self is Function.GELU:
-            return dy * saved.mapped(_probability(s) + s * np.exp(-s * s / 2) / math.sqrt(2 * math.pi), 1, 1)
+            return dy * saved.mapped(_probability(s) + s * _density(s), 1, 1)
         one = Estimate.of(1.0)
         return dy * (one - saved * saved if self is Function.TANH else saved * (one - saved))
 
@@ -76,5 +78,19 @@ class Function(StrEnum):
 
 
 def _probability(x: Floats) -> Floats:
-    """numpy has no erfc."""
-    return np.fromiter(map(math.erfc, (x / -math.sqrt(2)).flat), np.float64, x.size).reshape(x.shape) / 2
+    """numpy has no erfc, so this starts from the nearest exact value and adds the rest by Simpson's rule."""
+    x = np.clip(x, -_FURTHEST, _FURTHEST)
+    nearest = np.rint(np.nan_to_num(x) * _NODES_A_UNIT)
+    node = nearest / _NODES_A_UNIT
+    rest = (x - node) / 6 * (_density(node) + 4 * _density((node + x) / 2) + _density(x))
+    return _exact_probabilities()[nearest.astype(np.intp) + _FURTHEST * _NODES_A_UNIT] + rest
+
+
+def _density(x: Floats) -> Floats:
+    return np.exp(-x * x / 2) / math.sqrt(2 * math.pi)
+
+
+@functools.cache
+def _exact_probabilities() -> Floats:
+    nodes = np.linspace(-_FURTHEST, _FURTHEST, 2 * _FURTHEST * _NODES_A_UNIT + 1)
+    return np.array([math.erfc(-node / math.sqrt(2)) / 2 for node in nodes.tolist()])

@@ -26,6 +26,7 @@ _LEAST_SEEN_EPS = 1e-7
 @dataclass(frozen=True, kw_only=True)
 class LayerNorm(Operation):
     keyword = "layer_norm"
+    by_rows = ("x", "y", "dx", "dy", "mean", "rstd")
     always_fp32 = ("mean", "rstd")
     may_be_fp32 = ("gamma", "beta", "dgamma", "dbeta")
 

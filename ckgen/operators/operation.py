@@ -52,6 +52,8 @@ class Operation(ABC):
     batch_field: ClassVar[str] = "rows"
     """The length that may be 0, and that --batch caps."""
     may_be_empty: ClassVar[tuple[str, ...]] = ()
+    by_rows: ClassVar[tuple[str, ...]] = ()
+    """The tensors whose rows a check may judge apart. The other results must then be sums over the rows."""
     always_fp32: ClassVar[tuple[str, ...]] = ()
     may_be_fp32: ClassVar[tuple[str, ...]] = ()
 

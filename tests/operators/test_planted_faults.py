@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 
 from ckgen.blocks import math as kernel_math
-from ckgen.checking import Checker
+from ckgen.checking import Checker, computation
 from ckgen.checking.arrays import view
+from ckgen.devices.interpreter import Interpreter
 from ckgen.errors import InputError
 from ckgen.generator import matrix_steps
 from ckgen.operators import activation, layer_norm
 from ckgen.operators.operation import Operation
 from ckgen.operators.rnn import program
+from ckgen.runtime.executable import Executable
+from ckgen.runtime.host_run import HostRunner
 from tests.operators.operations import problem_of
 from tests.running import outcome_of, solution_for
 
@@ -87,3 +90,20 @@ def test_zeros_fail_whatever_alpha_is_and_an_extreme_one_is_refused(alpha):
 
 def test_a_right_layer_norm_passes_without_eps():
     assert outcome_of(solution_for(problem_of("layer_norm rows=400 columns=2 eps=0"), "sm_90")).passed
+
+
+@pytest.mark.parametrize(("name", "place"), [(None, None), ("dx", (36, 5)), ("rstd", (20,)), ("dgamma", (3,))])
+def test_rows_that_are_judged_in_blocks_are_all_judged(monkeypatch, name, place):
+    monkeypatch.setattr(computation, "PART_ELEMENTS", 64)
+    problem, device = problem_of("layer_norm fp32 rows=37 columns=16"), Interpreter()
+    executable = Executable(solution_for(problem, "sm_90"), None, device)
+
+    def run(buffers):
+        with HostRunner(device) as runner:
+            results = runner.run(executable, buffers)
+        if name:
+            view(results[name], problem.tensors[name])[place] += 0.01
+        return results
+
+    verdict = Checker(problem).check(run)
+    assert (verdict.passed, verdict.coordinate) == (name is None, place)
