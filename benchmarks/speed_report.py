@@ -1,4 +1,4 @@
-"""Turns `ckgen bench --json` into the table and the chart of docs/performance.md.
+"""Turns `ckgen bench --json` into the tables and the chart of docs/performance.md.
 
 python benchmarks/speed_report.py RESULTS.jsonl CHART.png
 """
@@ -15,6 +15,26 @@ DIRECTIONS = {"backward_weight": "#2b6cb0", "backward_data": "#dd6b20"}
 Layers = dict[str, dict[str, dict[str, Any]]]
 
 
+def print_summary(reports: list[dict[str, Any]]) -> None:
+    def kind(report: dict[str, Any]) -> str:
+        if "_g" in report["name"] or "_c3_" in report["name"]:
+            return "Grouped and depthwise" if "_g" in report["name"] else "Stem and patch embedding"
+        direction = report["direction"].replace("_", " ")
+        return f"ResNet-50 after the stem, {direction}" if report["name"].startswith("fp16") else "Other dense layers"
+
+    dense = [one for one in reports if not kind(one).startswith(("Grouped", "Stem"))]
+    rows = {"All": reports, "All dense layers": dense}
+    rows |= {name: [one for one in reports if kind(one) == name] for name in sorted(set(map(kind, reports)))}
+    print("| Cases | Count | cuDNN's time over ckgen's | cuDNN wins | Lowest | ckgen's time over the floor |")
+    print("|---|" + "---:|" * 5)
+    for name, chosen in rows.items():
+        ratios = [one["ratio"] for one in chosen]
+        floor = statistics.geometric_mean(one["microseconds"] / one["floor_microseconds"] for one in chosen)
+        mean, wins = statistics.geometric_mean(ratios), sum(ratio < 1 for ratio in ratios)
+        print(f"| {name} | {len(ratios)} | {mean:.2f} | {wins} | {min(ratios):.2f} | {floor:.2f} |")
+    print()
+
+
 def print_table(layers: Layers) -> None:
     print("| Layer | Weight: ckgen | cuDNN | Ratio | Floor | Data: ckgen | cuDNN | Ratio | Floor |")
     print("|---|" + "---:|" * 8)
@@ -25,9 +45,6 @@ def print_table(layers: Layers) -> None:
             for one in map(cases.get, DIRECTIONS)
         ]
         print(f"| `{name}` | {' | '.join(cells)} |")
-    for direction in DIRECTIONS:
-        mean = statistics.geometric_mean(cases[direction]["ratio"] for cases in layers.values())
-        print(f"{direction}: geometric mean {mean:.3f}", file=sys.stderr)
 
 
 def draw(layers: Layers, card: str, path: str) -> None:
@@ -55,6 +72,7 @@ def main() -> None:
     layers: Layers = {}
     for report in reports:
         layers.setdefault(report["name"], {})[report["direction"]] = report
+    print_summary(reports)
     print_table(layers)
     draw(layers, reports[0]["device"], sys.argv[2])
 

@@ -27,6 +27,8 @@ _LARGEST = 2**16
 
 def with_options(instance: Instance, options: Mapping[str, Any]) -> Instance:
     """`instance` with `options` set. Values may be text; `auto` hands a choice back to the generator."""
+    if not options:
+        return instance
     groups: dict[str, dict[str, Any]] = {"": {}, "a": {}, "b": {}, "c": {}}
     for written, value in options.items():
         key = option_named(written)

@@ -40,7 +40,7 @@ class View:
         return {name: length for name, length in lengths.items() if length != 1} or dict([lengths.popitem()])
 
     def length(self, axis: str) -> Index:
-        return product(list(self.dimensions(axis).values()))
+        return self._lengths[axis]
 
     def digits(self, axis: str, position: AnyIndex) -> dict[str, AnyIndex]:
         dimensions = self.dimensions(axis)
@@ -66,6 +66,8 @@ class View:
 
     def widest_vector(self, axis: str) -> int:
         """The most elements along `axis` that are always adjacent, aligned, and all valid or all invalid."""
+        if axis not in self._widest_vectors:
+            self._widest_vectors[axis] = self._find_widest_vector(axis) if self.is_contiguous(axis) else 1
         return self._widest_vectors[axis]
 
     def is_contiguous(self, axis: str) -> bool:
@@ -73,9 +75,13 @@ class View:
         return self._contiguous[axis]
 
     @cached_property
+    def _lengths(self) -> dict[str, Index]:
+        return {axis: product(list(self.dimensions(axis).values())) for axis in self.axes}
+
+    @cached_property
     def _widest_vectors(self) -> dict[str, int]:
         """Planning asks again for every instance and target."""
-        return {axis: self._find_widest_vector(axis) if self.is_contiguous(axis) else 1 for axis in self.axes}
+        return {}
 
     @cached_property
     def _contiguous(self) -> dict[str, bool]:

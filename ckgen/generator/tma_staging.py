@@ -57,7 +57,7 @@ def check_warpgroups(gemms: GemmBatch, instance: Instance, target: Target) -> No
 def plan_tma_staging(
     arrangement: Arrangement, instance: Instance, target: Target, epilogue: EpiloguePlan, waves: int
 ) -> TmaStaging:
-    a, b = (_plan_operand(name, arrangement, instance) for name in "ab")
+    a, b = plan_operands(arrangement, instance)
     share = (target.lds_bytes + _LDS_RESERVED_BY_CUDA) // (instance.occupancy or 1) - _LDS_RESERVED_BY_CUDA
     gaps = SWIZZLE_PERIOD * bool(epilogue.tma) + 128 + a.bytes % SWIZZLE_PERIOD
     fitting = (share - waves * epilogue.patch_bytes - gaps) // (a.bytes + b.bytes + 2 * MBARRIER_BYTES)
@@ -68,6 +68,10 @@ def plan_tma_staging(
             f"{max(0, fitting)} fit in {share} bytes of LDS; change stages, tile or occupancy"
         )
     return TmaStaging(a, b, stages)
+
+
+def plan_operands(arrangement: Arrangement, instance: Instance) -> tuple[TmaPlan, TmaPlan]:
+    return _plan_operand("a", arrangement, instance), _plan_operand("b", arrangement, instance)
 
 
 def _plan_operand(name: str, arrangement: Arrangement, instance: Instance) -> TmaPlan:

@@ -13,8 +13,10 @@ from ckgen.config.instance_files import tuned_choices
 from ckgen.config.options import option_named, with_options
 from ckgen.descriptors.halo import SlidingWindow
 from ckgen.descriptors.views import Blocking
+from ckgen.dtypes import FP32
 from ckgen.errors import InputError
-from ckgen.generator.arranging import blocked
+from ckgen.generator.arranging import arranged, blocked
+from ckgen.generator.tma_staging import plan_operands
 from ckgen.operators.convolution.depthwise_plan import Depthwise, is_depthwise
 from ckgen.operators.convolution.problem import Convolution
 from ckgen.runtime.cost import copy_microseconds, modelled_cost
@@ -108,6 +110,8 @@ def _ranked(problem: Convolution, target: Target, options: Mapping[str, Any], ma
 def _forms(problem: Convolution, options: Mapping[str, Any], tma: bool, may_copy: bool) -> list[Form]:
     """Most options leave only the plain form, or the one that they describe."""
     keys, asked = set(map(option_named, options)), with_options(Instance(), options)
+    if tma and problem.dtype == FP32 and not problem.tf32:
+        return []
     if keys - _OPTIONS_OF_ANY_FORM:
         return [plain_form(problem, tma) | {key: getattr(asked, key) for key in _FORM_OPTIONS if key in keys}]
     if asked.relayout:
@@ -120,21 +124,22 @@ def _in_form(
     problem: Convolution, target: Target, tiles: list[Instance], form: Form, weighs_halo: bool
 ) -> list[Instance]:
     """None if the form does not apply, which for TMA one small tile shows."""
-    tiles = [replace(one, **form) for one in tiles]
-    first = tiles[0]
+    first = replace(tiles[0], **form)
     with suppress(InputError):
         if not uses_tma(first):
             cost_of(problem, first, target)
-            return tiles
+            return [replace(one, **form) for one in tiles]
         inner = relaid_by(problem, first).inner if first.relayout else problem
         gemms = blocked(gemms_of(inner), Blocking(first.merge_groups, first.fold))
-        *_, narrowest = fitted_to(gemms, replace(first, tile=(64, 16, 64), waves=(1, 1), halo=None))
-        planned(problem, target, narrowest)
-        if SlidingWindow.of(gemms) is None or first.transpose or (first.pack_b and problem.result == "w"):
-            tiles = [] if first.halo else tiles
-        elif weighs_halo:
-            tiles += [replace(one, halo=True) for one in tiles]
-        return [each for one in tiles for each in fitted_to(gemms, one)]
+        # With the batch last, a tile's columns must divide the channels.
+        columns = 16 if problem.sums_batch_first or first.relayout == "batch_last" else 64
+        *_, small = fitted_to(gemms, replace(first, tile=(64, columns, 64), waves=(1, 1), halo=None))
+        plan_operands(arranged(gemms_of(inner), small, uses_tma=True), small)
+        has_window = SlidingWindow.of(gemms) and not first.transpose and not (first.pack_b and problem.result == "w")
+        if first.halo and not has_window:
+            return []
+        forms = [form, form | {"halo": True}] if has_window and weighs_halo else [form]
+        return [each for one in forms for tile in tiles for each in fitted_to(gemms, replace(tile, **one))]
     return []
 
 

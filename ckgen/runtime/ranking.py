@@ -57,7 +57,8 @@ def fitted_to(gemms: GemmBatch, instance: Instance) -> Iterator[Instance]:
             widths.append(width)
     for width in widths:
         if not window or axis == "k":
-            yield replace(instance, tile=(rows, columns, width * (window.taps if window else 1)))
+            tile = rows, columns, width * (window.taps if window else 1)
+            yield instance if tile == instance.tile else replace(instance, tile=tile)
         elif columns == _HALO_COLUMNS or groups > 1:
             yield replace(instance, tile=(rows, groups * window.taps * width, instance.tile[2]))
 
@@ -68,7 +69,7 @@ def by_cost(
     """Ranked before the `options` are applied, so that with a given tile the name still belongs to a similar one."""
     tile = with_options(Instance(), options).tile if "tile" in map(option_named, options) else None
     ranked = sorted(instances, key=lambda one: (tile not in (None, one.tile), cost(one)))
-    return list(dict.fromkeys(with_options(one, options) for one in ranked))
+    return list(dict.fromkeys(with_options(one, options) for one in ranked)) if options else ranked
 
 
 def ranked_defaults(gemms: GemmBatch, target: Target, options: Mapping[str, Any]) -> Iterator[Instance]:

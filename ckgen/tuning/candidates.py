@@ -24,7 +24,7 @@ from ckgen.targets import Target
 
 _HOPELESS_COST, _HOPELESS_TMA_COST = 3.0, 1.5
 """An instance is pruned if the model puts it at more than so many times the cheapest."""
-_MOST_INSTANCES = 12
+_MOST_INSTANCES = 20
 _VARIED = 3
 """So many of the likeliest TMA instances are also tried with the options that the model knows nothing of."""
 _REASONS_SHOWN = 4
