@@ -186,3 +186,10 @@ def test_what_cannot_be_converted_is_named():
         ckgen.torch.convert(nn.Conv1d(1, 1, 1).double())(torch.ones(1, 1, 1).double())
     with pytest.raises(InputError, match=r"pass a torch\.nn\.Module"):
         ckgen.torch.convert([nn.Conv1d(1, 1, 1)])
+
+
+def test_gradients_whose_zeros_or_sign_are_only_flags():
+    layer, x = with_integer_parameters(nn.Conv1d(2, 2, 1)), integers((1, 2, 3)).requires_grad_()
+    ours, gradient = ckgen.torch.convert(copy.deepcopy(layer)), torch._neg_view(torch.ones(1, 2, 3))
+    assert torch.equal(*(torch.autograd.grad(one(x), x, gradient)[0] for one in (layer, ours)))
+    assert not torch.autograd.grad(ours(x).sgn().sum(), x)[0].any()

@@ -72,7 +72,8 @@ def lds_accesses(plan: KernelPlan) -> list[LdsAccess]:
     if plan.epilogue.shuffle:
         rows, columns, _ = plan.instance.tile
         patches = rows * columns // (plan.epilogue.instruction.m * plan.epilogue.columns)
-        accesses += _epilogue_accesses(plan.target, plan.epilogue, patches)
+        write, read = _epilogue_accesses(plan.target, plan.epilogue, patches)
+        accesses += [write] if plan.epilogue.tma else [write, read]
     return accesses
 
 

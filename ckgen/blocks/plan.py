@@ -50,6 +50,8 @@ class TmaStaging:
 class KernelPlan:
     target: Target
     instance: Instance
+    source: GemmBatch
+    """The operator's, from which `gemms` are arranged."""
     gemms: GemmBatch
     staging: ThreadStaging | AsyncStaging | TmaStaging
     epilogue: EpiloguePlan

@@ -44,7 +44,7 @@ class _Result:
 
     @property
     def lds_bytes(self) -> int:
-        return self.solution.program.kernels[0].lds_bytes
+        return self.solution.program.gemm_kernel.lds_bytes
 
 
 @with_usual_problem

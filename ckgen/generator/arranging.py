@@ -29,7 +29,7 @@ class Arrangement:
 def arranged(gemms: GemmBatch, instance: Instance, uses_tma: bool) -> Arrangement:
     for option in ("halo", "multicast"):
         if getattr(instance, option) and not uses_tma:
-            raise InputError(f"{option} needs TMA; use the pipeline warp_specialised, or leave it out")
+            raise InputError(f"{option} needs TMA; use sm_90 and the pipeline warp_specialised, or leave it out")
     if instance.transpose and (gemms.blocked is None or gemms.shapes or instance.halo):
         raise NotApplicableError("transpose applies to convolutions with shapes=static and no halo; leave it out")
     gemms = blocked(gemms, Blocking(instance.merge_groups, instance.fold))

@@ -31,13 +31,13 @@ _USUAL_OCCUPANCY = 2
 _PAIRED: dict[str | None, TileAxis] = {"a": "n", "b": "m"}
 
 
-def plan_kernel(gemms: GemmBatch, instance: Instance, target: Target, copies: Copies) -> KernelPlan:
+def plan_kernel(source: GemmBatch, instance: Instance, target: Target, copies: Copies) -> KernelPlan:
     uses_tma = copies == "tma"
     gemm_waves = instance.waves[0] * instance.waves[1] * (WARPGROUP_WAVES if uses_tma else 1)
     threads = (gemm_waves + uses_tma) * target.wave_size
     if uses_tma:
-        check_warpgroups(gemms, instance, target)
-    arrangement = arranged(gemms, instance, uses_tma)
+        check_warpgroups(source, instance, target)
+    arrangement = arranged(source, instance, uses_tma)
     gemms, packing = arrangement.gemms, arrangement.packing
     _check_size(instance, threads, gemm_waves * target.wave_size)
 
@@ -62,7 +62,7 @@ def plan_kernel(gemms: GemmBatch, instance: Instance, target: Target, copies: Co
         epilogue = with_tma_stores(epilogue, output, instance) if instance.c.tma else epilogue
         staging = plan_tma_staging(arrangement, instance, target, epilogue, gemm_waves)
     elif instance.c.tma:
-        raise InputError("c.tma needs TMA; use the pipeline warp_specialised, or leave it out")
+        raise InputError("c.tma needs TMA; use sm_90 and the pipeline warp_specialised, or leave it out")
     elif copies == "async":
         staging = plan_async_staging(sample, instance, target, instruction, threads)
     else:
@@ -73,7 +73,7 @@ def plan_kernel(gemms: GemmBatch, instance: Instance, target: Target, copies: Co
             f"the grid has {grid_threads} threads, above the limit of 2**32; use a larger tile or a smaller batch"
         )
     return KernelPlan(
-        target, instance, gemms, staging, epilogue, tile_map, partials, workgroups, gemm_waves, threads, packing
+        target, instance, source, gemms, staging, epilogue, tile_map, partials, workgroups, gemm_waves, threads, packing
     )
 
 

@@ -26,6 +26,11 @@ _LDS_RESERVED_BY_CUDA = 1024
 _COLUMN_UNIT = 16
 
 
+def check_math(gemms: GemmBatch) -> None:
+    if gemms.any().a.buffer.dtype == FP32 and not gemms.tf32:
+        raise NotApplicableError("wgmma has no true fp32; allow TF32, or use the single_buffer pipeline")
+
+
 def check_warpgroups(gemms: GemmBatch, instance: Instance, target: Target) -> None:
     if target.is_amd:
         raise NotApplicableError(
@@ -35,8 +40,7 @@ def check_warpgroups(gemms: GemmBatch, instance: Instance, target: Target) -> No
         if key.startswith(("a.", "b.")):
             raise InputError(f"{key} = {as_text(value)} does not apply: TMA has one fixed layout; leave it out")
     dtype, (rows, columns, depth), groups = gemms.any().a.buffer.dtype, instance.tile, instance.waves
-    if dtype == FP32 and not gemms.tf32:
-        raise NotApplicableError("wgmma has no true fp32; allow TF32, or use the single_buffer pipeline")
+    check_math(gemms)
     too_wide, unit = columns > WGMMA_MOST_COLUMNS * groups[1], min(ROW_BYTES) // dtype.bytes
     if rows % (WGMMA_ROWS * groups[0]) or columns % (_COLUMN_UNIT * groups[1]) or depth % unit or too_wide:
         raise InputError(

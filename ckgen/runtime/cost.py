@@ -30,24 +30,12 @@ _CYCLES_A_MICROSECOND = 1755
 _MEMORY_BYTES_A_MICROSECOND = 3e6
 _LDS_FOR_STAGES = 210_000
 
-
-@dataclass(frozen=True)
-class Prices:
-    """Of a TMA kernel's work, fitted to timings on an H100. In cycles up to the powers, and then in microseconds."""
-
-    loaded_byte: float = 0.0043
-    loaded_row: float = 1.43
-    latency: float = 2290
-    stored_row: float = 3.8
-    overlap: float = 4.2
-    """The power of the norm that joins work which runs side by side."""
-    memory_overlap: float = 3.4
-    launch: float = 4
-    partial_megabyte: float = 0.78
-    copied_megabyte: float = 0.75
-
-
-PRICES = Prices()
+# Fitted to timings on an H100, so as to lose the least time by the choice. In cycles:
+_LOADED_BYTE, _LOADED_ROW, _STORED_ROW, _LATENCY = 0.0043, 1.43, 3.8, 2290
+# in microseconds:
+_LAUNCH, _PARTIAL_MEGABYTE, _COPIED_MEGABYTE = 4, 0.78, 0.75
+# and the powers of the norms that join work which runs side by side:
+_OVERLAP, _MEMORY_OVERLAP = 4.2, 3.4
 
 
 @dataclass(frozen=True)
@@ -66,19 +54,19 @@ class TmaWork:
     partial_bytes: float
     packed_bytes: float
 
-    def microseconds(self, prices: Prices = PRICES) -> float:
-        loading = prices.loaded_byte * self.loaded_bytes + prices.loaded_row * self.loaded_rows
-        waiting = prices.latency / max(0.5, min(8, _LDS_FOR_STAGES // self.occupancy // self.loaded_bytes) - 1)
-        waiting /= min(self.occupancy, self.tiles)
-        step = _norm(prices.overlap, self.product_cycles, self.lds_cycles, loading, waiting)
-        tile = self.steps * step + prices.stored_row * self.stored_rows
+    def microseconds(self) -> float:
+        loading = _LOADED_BYTE * self.loaded_bytes + _LOADED_ROW * self.loaded_rows
+        waiting = _LATENCY / max(0.5, min(8, _LDS_FOR_STAGES // self.occupancy // self.loaded_bytes) - 1)
+        waiting /= max(1, min(self.occupancy, self.tiles))
+        step = _norm(_OVERLAP, self.product_cycles, self.lds_cycles, loading, waiting)
+        tile = self.steps * step + _STORED_ROW * self.stored_rows
         busy = self.tiles * tile / _CYCLES_A_MICROSECOND
-        time = _norm(prices.memory_overlap, busy, self.memory_bytes / _MEMORY_BYTES_A_MICROSECOND)
-        return time + prices.partial_megabyte * self.partial_bytes / 1e6 + copy_microseconds(self.packed_bytes, prices)
+        time = _norm(_MEMORY_OVERLAP, busy, self.memory_bytes / _MEMORY_BYTES_A_MICROSECOND)
+        return time + _PARTIAL_MEGABYTE * self.partial_bytes / 1e6 + copy_microseconds(self.packed_bytes)
 
 
-def copy_microseconds(size: float, prices: Prices = PRICES) -> float:
-    return prices.launch * bool(size) + prices.copied_megabyte * size / 1e6
+def copy_microseconds(size: float) -> float:
+    return _LAUNCH * bool(size) + _COPIED_MEGABYTE * size / 1e6
 
 
 def modelled_cost(gemms: GemmBatch, instance: Instance, target: Target, uses_tma: bool) -> float:

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from ckgen.config.instance import Instance
 from ckgen.config.instance_files import tuned_choices
-from ckgen.config.options import option_named, with_options
+from ckgen.config.options import option_named, options_of, with_options
 from ckgen.descriptors.halo import SlidingWindow
 from ckgen.descriptors.views import Blocking
-from ckgen.dtypes import FP32
 from ckgen.errors import InputError
 from ckgen.generator.arranging import arranged, blocked
-from ckgen.generator.tma_staging import plan_operands
+from ckgen.generator.tma_staging import check_math, plan_operands
 from ckgen.operators.convolution.depthwise_plan import Depthwise, is_depthwise
 from ckgen.operators.convolution.problem import Convolution
 from ckgen.runtime.cost import copy_microseconds, modelled_cost
@@ -26,8 +24,7 @@ from ckgen.runtime.solution import GemmSolution, Solution, gemms_of, planned, re
 from ckgen.targets import Target
 
 _STRIPS_TRIED = 8
-_FORM_OPTIONS = ("relayout", "transpose", "halo", "merge_groups", "fold", "pack_b")
-_OPTIONS_OF_ANY_FORM = {"pipeline", "tile", "waves", "mfma", "occupancy", "stages", "relayout"}
+_FORM_OPTIONS = ("transpose", "halo", "merge_groups", "fold", "pack_b")
 
 
 def choose(
@@ -59,7 +56,7 @@ def default_instances(
     yield from _tuned(problem, target, options) if tuned else ()
     if not options and is_depthwise(problem) and problem.groups > 1:
         yield from _direct_instances(problem)
-    yield from _ranked(problem, target, options, may_copy=not options)
+    yield from _ranked(problem, target, options, may_copy=True)
 
 
 def gemm_instances(problem: Convolution, target: Target, options: Mapping[str, Any]) -> Iterator[Instance]:
@@ -79,13 +76,25 @@ def cost_of(problem: Convolution, instance: Instance, target: Target) -> float:
     return modelled_cost(gemms_of(relaid.inner), instance, target, uses_tma(instance)) + copies
 
 
+def _fixes_form(options: Mapping[str, Any]) -> bool:
+    """Whether options say how the GEMMs are cut, or rely on which operand is which. Others fit any form."""
+    keys = list(map(option_named, options))
+    return any(key in (*_FORM_OPTIONS, "shapes") or key.startswith(("a.", "b.")) for key in keys)
+
+
+def _weighs_halo(options: Mapping[str, Any]) -> bool:
+    return not _fixes_form(options) and "tile" not in map(option_named, options)
+
+
 def _tuned(problem: Convolution, target: Target, options: Mapping[str, Any]) -> list[Instance]:
-    """They were timed channels last. Options that are meant for a plain GEMM do not fit one of another form."""
+    """They were timed channels last."""
     tuned = tuned_choices(target.name).get((problem.direction, shape_key(problem)))
-    if not tuned or any(tensor.strides[1] != 1 for tensor in (problem.x, problem.y)):
+    if not tuned or any(tensor.strides[1] != 1 for tensor in (problem.x, problem.y)) or not suits(tuned, options):
         return []
-    is_special = tuned.direct or tuned.relayout or tuned.halo or tuned.multicast or tuned.c.tma
-    return [] if (options and is_special) or not suits(tuned, options) else [with_options(tuned, options)]
+    has_form = tuned.relayout or options_of(tuned).keys() & set(_FORM_OPTIONS)
+    if (tuned.direct and options) or (tuned.halo and not _weighs_halo(options)) or (has_form and _fixes_form(options)):
+        return []
+    return [with_options(tuned, options)]
 
 
 def _direct_instances(problem: Convolution) -> list[Instance]:
@@ -96,51 +105,55 @@ def _direct_instances(problem: Convolution) -> list[Instance]:
 
 
 def _ranked(problem: Convolution, target: Target, options: Mapping[str, Any], may_copy: bool) -> Iterator[Instance]:
-    """Threads never beat TMA where it applies."""
+    """Threads never beat TMA where it applies. If no form applies, this raises the first one's refusal."""
+    refusals: list[InputError] = []
+    has_yielded = False
     for tma in (True, False):
-        if tiles := default_tiles(target, options, tma):
-            forms = _forms(problem, options, tma, may_copy)
-            weighs_halo = not set(map(option_named, options)) - {"pipeline", "occupancy", "relayout"}
-            found = [one for form in forms for one in _in_form(problem, target, tiles, form, weighs_halo)]
-            # With no form left, the plain one says why.
-            found = found or [replace(tiles[0], **plain_form(problem, tma))] * bool(options)
-            yield from by_cost(found, lambda one: cost_of(problem, one, target), options)
+        tiles, found = default_tiles(target, options, tma), []
+        for form in _forms(problem, options, tma, may_copy) if tiles else ():
+            try:
+                found += _in_form(problem, target, tiles, form, _weighs_halo(options))
+            except InputError as refusal:
+                refusals.append(refusal)
+        has_yielded |= bool(found)
+        yield from by_cost(found, lambda one: cost_of(problem, one, target), options)
+    if not has_yielded:
+        if refusals:
+            raise refusals[0]
+        yield with_options(Instance(), options)  # planning it gives the reason
 
 
 def _forms(problem: Convolution, options: Mapping[str, Any], tma: bool, may_copy: bool) -> list[Form]:
-    """Most options leave only the plain form, or the one that they describe."""
     keys, asked = set(map(option_named, options)), with_options(Instance(), options)
-    if tma and problem.dtype == FP32 and not problem.tf32:
-        return []
-    if keys - _OPTIONS_OF_ANY_FORM:
-        return [plain_form(problem, tma) | {key: getattr(asked, key) for key in _FORM_OPTIONS if key in keys}]
+    given = {key: getattr(asked, key) for key in (*_FORM_OPTIONS, "relayout") if key in keys}
+    if _fixes_form(options):
+        return [plain_form(problem, tma) | given]
     if asked.relayout:
-        return list(forms_on_copies(problem, asked.relayout, tma))
-    kinds = relayouts(problem) if may_copy and tma else []
+        return list(forms_on_copies(problem, asked.relayout, tma)) or [given]
+    kinds = relayouts(problem) if may_copy and tma and "relayout" not in keys else []
     return forms_in_place(problem, tma) + [form for kind in kinds for form in forms_on_copies(problem, kind, tma)]
 
 
 def _in_form(
     problem: Convolution, target: Target, tiles: list[Instance], form: Form, weighs_halo: bool
 ) -> list[Instance]:
-    """None if the form does not apply, which for TMA one small tile shows."""
+    """Raises `InputError` if the form does not apply, which for TMA one small tile shows."""
     first = replace(tiles[0], **form)
-    with suppress(InputError):
-        if not uses_tma(first):
-            cost_of(problem, first, target)
-            return [replace(one, **form) for one in tiles]
-        inner = relaid_by(problem, first).inner if first.relayout else problem
-        gemms = blocked(gemms_of(inner), Blocking(first.merge_groups, first.fold))
-        # With the batch last, a tile's columns must divide the channels.
-        columns = 16 if problem.sums_batch_first or first.relayout == "batch_last" else 64
-        *_, small = fitted_to(gemms, replace(first, tile=(64, columns, 64), waves=(1, 1), halo=None))
-        plan_operands(arranged(gemms_of(inner), small, uses_tma=True), small)
-        has_window = SlidingWindow.of(gemms) and not first.transpose and not (first.pack_b and problem.result == "w")
-        if first.halo and not has_window:
-            return []
-        forms = [form, form | {"halo": True}] if has_window and weighs_halo else [form]
-        return [each for one in forms for tile in tiles for each in fitted_to(gemms, replace(tile, **one))]
-    return []
+    if not uses_tma(first):
+        cost_of(problem, first, target)
+        return [replace(one, **form) for one in tiles]
+    check_math(gemms_of(problem))
+    inner = relaid_by(problem, first).inner if first.relayout else problem
+    gemms = blocked(gemms_of(inner), Blocking(first.merge_groups, first.fold))
+    columns = 16 if inner.sums_batch_first else 64  # there they must divide the channels
+    *_, small = fitted_to(gemms, replace(first, tile=(64, columns, 64), waves=(1, 1), halo=None))
+    plan_operands(arranged(gemms_of(inner), small, uses_tma=True), small)
+    has_window = SlidingWindow.of(gemms) and not first.transpose and not (first.pack_b and problem.result == "w")
+    forms = [form, form | {"halo": True}] if has_window and weighs_halo else [form]
+    found = [each for one in forms for tile in tiles for each in fitted_to(gemms, replace(tile, **one))]
+    if first.halo:
+        arranged(gemms_of(inner), found[0], uses_tma=True)
+    return found
 
 
 def shape_key(problem: Convolution) -> str:

@@ -11,7 +11,7 @@ from ckgen.config.instance_files import shipped_instances
 from ckgen.config.options import option_named, with_options
 from ckgen.descriptors.halo import SlidingWindow
 from ckgen.descriptors.views import GemmBatch
-from ckgen.errors import InputError, NotApplicableError
+from ckgen.errors import InputError
 from ckgen.generator.arranging import possible_widths
 from ckgen.generator.pipeline_files import load_pipeline
 from ckgen.ir.expr import bounds
@@ -78,6 +78,7 @@ def ranked_defaults(gemms: GemmBatch, target: Target, options: Mapping[str, Any]
     yield from by_cost(fitted, lambda one: modelled_cost(gemms, one, target, True), options)
     threads = default_tiles(target, options, tma=False)
     yield from by_cost(threads, lambda one: modelled_cost(gemms, one, target, False), options)
+    yield with_options(Instance(), options)  # if no default instance takes the options, planning this says why
 
 
 def first_that_applies(attempt: Callable[[Instance], Result], instances: Iterable[Instance]) -> Result:
@@ -87,4 +88,4 @@ def first_that_applies(attempt: Callable[[Instance], Result], instances: Iterabl
             return attempt(instance)
         except InputError as refusal:
             refusals.append(refusal)
-    raise refusals[0] if refusals else NotApplicableError("no default instance takes these options on this target")
+    raise refusals[0]

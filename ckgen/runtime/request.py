@@ -19,7 +19,7 @@ from ckgen.runtime.composition import compose
 from ckgen.runtime.defaults import choose, choose_gemm
 from ckgen.runtime.generated import Generated
 from ckgen.runtime.records import recorded_solution
-from ckgen.runtime.solution import GemmSolution, Solution, solve, solve_as_gemm
+from ckgen.runtime.solution import GemmSolution, RelaidSolution, Solution, solve, solve_as_gemm
 from ckgen.targets import Target, target_named
 
 
@@ -66,10 +66,14 @@ class Request:
         return solve(problem, self.target, with_options(self.instance, dict(self.options)))
 
     def solve_as_gemm(self, problem: Convolution) -> GemmSolution:
-        if self.instance:
-            return solve_as_gemm(problem, self.target, with_options(self.instance, dict(self.options)))
+        """Of a relaid solution, the GEMM on the copies. Where the default is direct, the GEMM that comes next."""
         solution = self.solve(problem)
-        return solution if isinstance(solution, GemmSolution) else choose_gemm(problem, self.target, dict(self.options))
+        solution = solution.inner if isinstance(solution, RelaidSolution) else solution
+        if isinstance(solution, GemmSolution):
+            return solution
+        if self.instance:
+            return solve_as_gemm(problem, self.target, solution.instance)
+        return choose_gemm(problem, self.target, dict(self.options))
 
     def flags(self) -> list[str]:
         """The command-line words that ask for the same."""

@@ -176,7 +176,7 @@ class _Search:
 
     def _candidate(self, instance: Instance, *, is_start: bool) -> Candidate:
         frame, plan = frame_of(self._problem, self._target, instance)
-        plan = plan_for(plan.gemms, instance, self._target)
+        plan = plan_for(plan.source, instance, self._target)
         accesses = tuple(access for access in lds_accesses(plan) if access.in_main_loop)
         loads, steps = sum(load_cycles(plan, name) for name in "ab"), _steps(self._problem, instance.tile)
         return Candidate(instance, accesses, loads, steps, frame.lds_bytes(*tile_bytes(plan)), is_start)

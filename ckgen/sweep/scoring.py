@@ -95,8 +95,8 @@ def _frame_of(problem: Convolution, target: Target, bare: Instance) -> tuple[Fra
             raise refusal from None
     plan = solution.plan
     if isinstance(plan.staging, TmaStaging):
-        return Frame(0, solution.program.kernels[0].lds_bytes), plan
-    staged = trace_program(replace(plan, epilogue=replace(plan.epilogue, shuffle=False))).kernels[0].lds_bytes
+        return Frame(0, solution.program.gemm_kernel.lds_bytes), plan
+    staged = trace_program(replace(plan, epilogue=replace(plan.epilogue, shuffle=False))).gemm_kernel.lds_bytes
     return Frame(staged // sum(tile_bytes(plan)), plan.gemm_waves * plan.epilogue.patch_bytes), plan
 
 
@@ -163,7 +163,7 @@ class _Scorer:
     def choice(self, options: OperandOptions) -> Choice:
         plan, name, index = self._plan, self._name, "ab".index(self._name)
         if not isinstance(plan.staging, ThreadStaging):  # Few choices, so the whole kernel is planned for each.
-            plan = plan_for(plan.gemms, replace(plan.instance, **{name: options}), plan.target)  # type: ignore[arg-type]
+            plan = plan_for(plan.source, replace(plan.instance, **{name: options}), plan.target)  # type: ignore[arg-type]
             accesses = [access for access in lds_accesses(plan) if access.name.startswith(name.upper())]
             return self._choice(options, accesses, load_cycles(plan, name), tile_bytes(plan)[index])
         target, instruction, waves = plan.target, plan.staging.gemm.instruction, plan.instance.waves[index]

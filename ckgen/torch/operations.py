@@ -46,10 +46,15 @@ def compute(result: str, tensors: Mapping[str, Tensor], shape: Sequence[int], se
 
 def _is_unobserved(*tensors: Tensor) -> bool:
     """Whether these are plain tensors in a plain backward pass, which nothing records, traces or batches."""
-    if torch.is_grad_enabled() or torch.compiler.is_compiling() or is_in_torch_dispatch_mode():
+    if torch.is_grad_enabled() or torch.compiler.is_compiling():
         return False
-    is_plain = (type(one) in (Tensor, torch.nn.Parameter) and torch._C._has_storage(one) for one in tensors)
-    return all(is_plain) and not tensors[0].is_meta
+    return not (is_in_torch_dispatch_mode() or torch.autograd._profiler_enabled()) and all(map(_is_plain, tensors))
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    """Whether its memory holds its values; PyTorch keeps zeros, signs and batches in flags too."""
+    has_memory = type(tensor) in (Tensor, torch.nn.Parameter) and torch._C._has_storage(tensor) and not tensor.is_meta
+    return bool(has_memory and not tensor._is_zerotensor() and not tensor.is_neg())
 
 
 def problem_of(result: str, shapes: Sequence[Sizes], dtype: torch.dtype, settings: Settings) -> Convolution:

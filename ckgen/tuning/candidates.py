@@ -15,7 +15,7 @@ from ckgen.generator.arranging import arranged
 from ckgen.generator.planning import count_tiles
 from ckgen.ir.expr import bounds
 from ckgen.operators.convolution.problem import Convolution, Direction
-from ckgen.runtime.defaults import cost_of, default_instances
+from ckgen.runtime.defaults import cost_of, default_instances, gemm_instances
 from ckgen.runtime.forms import COLUMN_BY_COLUMN, PHASE_BY_PHASE
 from ckgen.runtime.ranking import uses_tma
 from ckgen.runtime.request import Request
@@ -66,6 +66,9 @@ class Space:
             if place < _VARIED or not uses_tma(instance):
                 variants = _variants(problem, instance, self.target, self.deterministic)
                 yield from (with_options(instance, changes) for changes in variants if not given & changes.keys())
+        if self.workspace_limit is not None:  # Copies and packed weights take workspace, and the plain form need not.
+            plain = gemm_instances(problem, self.target, {"merge_groups": 1} | options)
+            yield from itertools.islice((one for one in plain if self._is_planned(problem, one)), 1)
 
     def solve(self, problem: Convolution, instance: Instance) -> Solution:
         """Raises `InputError` with the reason. Unless `split_k` is set, K is split less to meet the workspace limit."""
@@ -79,7 +82,7 @@ class Space:
             return self.solve(problem, replace(instance, split_k=max(1, fitting)))
         raise NotApplicableError(
             f"it needs {solution.workspace_bytes:,} bytes of workspace, above the limit of {limit:,}; "
-            "raise the limit, or lower split_k"
+            "raise the limit, or leave out split_k and the options that pack or copy"
         )
 
     def _pruned(self, problem: Convolution, instances: list[Instance]) -> list[Instance]:

@@ -66,3 +66,16 @@ def test_bad_input(capsys, words, message):
     status, _, err = invoke(capsys, "banks", *words)
     assert status == 2
     assert message in err
+
+
+def test_the_gemm_of_a_default_that_packs_and_copies_is_the_one_shown(capsys):
+    layer = "--input", "32,64,56,56", "--weight", "64,64,3,3", "--layout", "nchw", "--direction", "data"
+    [report] = reports(capsys, "--target", "sm_90", *layer)
+    assert report["instance"].startswith("tma_")
+    assert report["lds_bytes"] > 48 * 1024
+
+
+def test_tma_stores_read_no_patch_with_threads(capsys):
+    layer = "--input", "2,64,8,8", "--weight", "64,64,1,1", "--direction", "data", "--set", "c.tma=1"
+    [report] = reports(capsys, "--target", "sm_90", *layer)
+    assert [one["name"] for one in report["accesses"]] == ["epilogue write"]

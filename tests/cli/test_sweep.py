@@ -89,3 +89,12 @@ def test_tiles_are_ranked_by_their_cycles_over_the_whole_problem(capsys):
     assert {row["tile"]: int(row["steps"]) for row in rows} == {"32x32x32": 15, "64x64x32": 9, "32x32x64": 10}
     assert totals == sorted(totals)
     assert " steps " in result.err
+
+
+def test_an_instance_with_a_halo_is_swept(capsys):
+    layer = "--input", "1,64,8,8", "--weight", "64,64,3,3", "--direction", "data", "--target", "sm_90"
+    pytest.importorskip("cuda.bindings")
+    result = invoke(
+        capsys, "sweep", *layer, "--set", "halo=true", "--vary", "stages=2,3", "--top", 1, "--json", "-j", 1
+    )
+    assert json.loads(result.out)["valid_candidates"] == 2
