@@ -183,7 +183,8 @@ class Gemm:
     halo: Halo | None = None
 
     def with_views(self, change: Callable[[View], View]) -> Gemm:
-        return replace(self, a=change(self.a), b=change(self.b), c=change(self.c))
+        halo = self.halo and replace(self.halo, view=change(self.halo.view))
+        return replace(self, a=change(self.a), b=change(self.b), c=change(self.c), halo=halo)
 
 
 @dataclass(frozen=True)

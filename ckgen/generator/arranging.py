@@ -12,6 +12,7 @@ from ckgen.blocks.tma_plan import ROW_BYTES
 from ckgen.blocks.wgmma import WGMMA_ROWS
 from ckgen.config.instance import Instance
 from ckgen.descriptors.halo import SlidingWindow, with_halo
+from ckgen.descriptors.transforms import Slice
 from ckgen.descriptors.views import NO_BLOCKING, Blocking, Gemm, GemmBatch, View
 from ckgen.errors import InputError, NotApplicableError
 
@@ -91,6 +92,8 @@ def _arranged(
     # wgmma reads TF32 only along K.
     packing = Packing(gemms, along_k=bool(widths) and gemms.tf32) if gemms.packs_b else None
     gemms = packing.gemms if packing else gemms
+    if transpose and packing and not isinstance(gemms.any().a.length("k"), int):
+        gemms = gemms.changed(_with_own_k)
     return Arrangement(gemms.changed(_transposed) if transpose else gemms, packing, widths)
 
 
@@ -114,6 +117,12 @@ def _padded(gemms: GemmBatch, channels: tuple[tuple[str, int], ...]) -> GemmBatc
         return view
 
     return gemms.changed(lambda gemm: gemm.with_views(pad))
+
+
+def _with_own_k(gemm: Gemm) -> Gemm:
+    """A packed B has the K of the longest GEMM, and once transposed it is what counts the steps."""
+    descriptor = gemm.b.descriptor.transform(Slice("k", 0, gemm.a.length("k")))
+    return replace(gemm, b=replace(gemm.b, descriptor=descriptor))
 
 
 def _transposed(gemm: Gemm) -> Gemm:

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import ckgen
 from ckgen.descriptors.halo import SlidingWindow
 from ckgen.devices.interpreter import Interpreter
-from ckgen.dtypes import BF16, FP32
+from ckgen.dtypes import BF16, FP32, TensorType
 from ckgen.errors import InputError
 from ckgen.operators.convolution.problem import Direction, Window
 from ckgen.runtime.check import check_sampled
@@ -62,6 +62,14 @@ def test_a_halo_loads_each_row_once(direction, groups, width):
     staging = assert_right(problem, "sm_90", "tma_128x128", halo=True, **options).plan.staging
     plan = staging.b if direction is WEIGHT else staging.a
     assert (plan.width, plan.rows, plan.boxes) == (width, *((66, 2) if direction is WEIGHT else (130, 1)))
+
+
+@pytest.mark.parametrize("filters", [1, 8])
+def test_a_halo_follows_the_padding_of_a_dy_that_lies_along_its_pixels(filters):
+    problem = layer(WEIGHT, n=1, c=32, k=filters, image=(5, 32))
+    assert_right(
+        replace(problem, y=TensorType.packed(problem.dtype, problem.y.shape, (0, 1, 2, 3))), "sm_90", halo=True
+    )
 
 
 @pytest.mark.parametrize(("before", "after", "added"), [(1, 1, 1), (0, 0, 2), (2, 0, 2), (3, 2, 0)])

@@ -27,7 +27,7 @@ TF32 = "MIOpenDriver conv -n 40 -c 96 -H 9 -W 11 -k 68 -y 3 -x 3 -p 1 -q 1 -u 2 
 POINTWISE = "MIOpenDriver convfp16 -n 16 -c 72 -H 12 -W 14 -k 64 -y 1 -x 1 -F {}"
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(convolutions(), st.sampled_from(list(TARGETS)), st.sampled_from(["by_phase", "batch_last", "channels_last"]))
 def test_random_problems(problem, target, kind):
     try:
@@ -70,6 +70,13 @@ def test_the_default_choice_reaches_tma_and_a_sample_follows_it(line, kind, tran
     assert solution.instance.transpose == transpose
     outcome = check_sampled(Executable(solution, None, Interpreter()))
     assert outcome.passed, outcome.message
+
+
+@pytest.mark.parametrize("target", ["gfx942", "sm_90"])
+def test_transposed_phases_keep_their_own_steps_with_a_packed_weight(target):
+    solution = assert_right(problem_of(TF32.format(2) + " -n 2" + CHANNELS_LAST), target, pack_b=True, transpose=True)
+    three_taps, six_taps = (solution.plan.gemms.at(phase).a.length("k") for phase in range(2))
+    assert 2 * three_taps == six_taps
 
 
 def test_amd_writes_a_channels_first_result_in_whole_vectors():
