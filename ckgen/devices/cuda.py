@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ckgen.devices.base import DeviceError, GpuInfo, KernelCall, NoDriverError, OutOfMemoryError
+from ckgen.devices.script import STREAM, Script, aligned_copy
 from ckgen.devices.tensor_map import TensorMap
 from ckgen.errors import InputError, KernelFault, UnavailableError
 from ckgen.toolchain.binary import Binary
@@ -23,7 +24,8 @@ from ckgen.toolchain.binary import Binary
 _OUT_OF_MEMORY = 2
 _KERNEL_FAULTS = {700, 702, 710, *range(714, 720)}
 """The statuses of a kernel's fault. They poison the context, so any later call reports them."""
-_TENSOR_MAP_BYTES = _TENSOR_MAP_ALIGNMENT = 128
+_TENSOR_MAP_BYTES = 128
+_CONFIG_BYTES, _STREAM_IN_CONFIG = 56, 32
 _OVERRUN_BIT = 1 << 21
 """The bit, in a tensor map's second word, that old drivers set wrongly for small tensors."""
 _TENSOR_MAP_TYPES = {"fp16": "FLOAT16", "bf16": "BFLOAT16", "fp32": "FLOAT32"}
@@ -303,7 +305,7 @@ class CudaModule:
             overlap.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
             overlap.value.programmaticStreamSerializationAllowed = 1
             config.attrs, config.numAttrs = [overlap], 1
-        values = list(map(_aligned, arguments))
+        values = list(map(aligned_copy, arguments))
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         return _PreparedLaunch(config, kernel.handle, pointers, values)
 
@@ -376,6 +378,21 @@ class BoundLaunches:
                 if is_foreign:
                     _checked("cuCtxPopCurrent")
 
+    def add_to(self, script: Script, numbers: Sequence[int]) -> bool:
+        """Adds these launches, whose addresses have `numbers` there. False if only the driver can move their maps."""
+        if self._maps:
+            return False
+        script.owned.append(self)  # A copy of a config still points to the original's attributes.
+        script.call(_library().cuCtxPushCurrent_v2, self._own_context)
+        for _, launch, places in self._prepared:
+            config = script.keep(ctypes.string_at(launch.config.getPtr(), _CONFIG_BYTES))
+            values = [script.keep(value.raw) for value in launch.values]
+            script.blanks.append((config + _STREAM_IN_CONFIG, STREAM, 0))
+            script.blanks += [(values[i], numbers[place], distance) for i, (place, distance) in places.items()]
+            script.call(self._launch, config, int(launch.function), script.keep(np.array(values).tobytes()), 0)
+        script.call(_library().cuCtxPopCurrent_v2, script.keep(bytes(8)))
+        return True
+
 
 def _replace_address(tensor_map: ctypes.Array[ctypes.c_char], address: int, may_overrun: bool) -> None:
     _checked("cuTensorMapReplaceAddress", _driver().CUtensorMap(_ptr=ctypes.addressof(tensor_map)), address)
@@ -385,18 +402,10 @@ def _replace_address(tensor_map: ctypes.Array[ctypes.c_char], address: int, may_
 
 def _starts_with_address(device: CudaDevice, encoded: ctypes.Array[ctypes.c_char], tensor_map: TensorMap) -> bool:
     """Whether this driver moves the map by changing only its first word, which is quicker done without the driver."""
-    moved, address = _aligned(encoded.raw), int(tensor_map.address) ^ _MOVED_BITS
+    moved, address = aligned_copy(encoded.raw), int(tensor_map.address) ^ _MOVED_BITS
     with device.made_current(), suppress(DeviceError):
         _replace_address(moved, address, device.may_overrun(tensor_map))
     return moved.raw == address.to_bytes(8, sys.byteorder) + encoded.raw[8:]
-
-
-def _aligned(data: bytes) -> ctypes.Array[ctypes.c_char]:
-    """A copy that lies where the driver accepts a tensor map."""
-    block = ctypes.create_string_buffer(len(data) + _TENSOR_MAP_ALIGNMENT)
-    value = (ctypes.c_char * len(data)).from_buffer(block, -ctypes.addressof(block) % _TENSOR_MAP_ALIGNMENT)
-    value.raw = data
-    return value
 
 
 def parameter_bytes(ptx: str) -> dict[str, list[int]]:

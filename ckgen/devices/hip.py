@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from ckgen.devices.base import DeviceError, GpuInfo, KernelCall, NoDriverError, OutOfMemoryError
 from ckgen.devices.hip_library import DEVICE_TO_HOST, HOST_TO_DEVICE, OVERRIDE, PROPERTIES, HipLibrary
+from ckgen.devices.script import STREAM, Script
 from ckgen.errors import InputError, UnavailableError
 from ckgen.toolchain.binary import Binary
 from ckgen.toolchain.code_object import CodeObject
@@ -157,10 +158,14 @@ class _PreparedLaunch:
         shape = (*call.grid, call.threads, 1, 1, call.dynamic_lds_bytes)
         self.function_and_shape = (function, *map(int, shape))
         self._buffer = (ctypes.c_char * len(arguments)).from_buffer(arguments)
+        self.start = ctypes.addressof(self._buffer)
         self._size = ctypes.c_size_t(len(arguments))
         self.extra = (ctypes.c_void_p * 5)(
-            _BUFFER_POINTER, ctypes.addressof(self._buffer), _BUFFER_SIZE, ctypes.addressof(self._size), _END
+            _BUFFER_POINTER, self.start, _BUFFER_SIZE, ctypes.addressof(self._size), _END
         )
+
+    def copy(self) -> _PreparedLaunch:
+        return _PreparedLaunch(self.call, self.function_and_shape[0], bytearray(self.arguments), self.offsets)
 
     def explain(self, error: DeviceError) -> NoReturn:
         call = self.call
@@ -238,7 +243,7 @@ class BoundLaunches:
 
     def __init__(self, ordinal: int, launches: Sequence[tuple[_PreparedLaunch, Mapping[int, _Place]]]) -> None:
         self._library, self._ordinal, self._lock = runtime(), ordinal, threading.Lock()
-        self._launches = [launch for launch, _ in launches]
+        self._prepared, self._launches = launches, [launch for launch, _ in launches]
         self._pointers = [
             (place, ctypes.c_uint64.from_buffer(launch.arguments, launch.offsets[argument]))
             for launch, places in launches
@@ -266,3 +271,14 @@ class BoundLaunches:
             finally:
                 if is_foreign:
                     library.call("hipSetDevice", self._current.value)
+
+    def add_to(self, script: Script, numbers: Sequence[int]) -> bool:
+        """Adds these launches, whose addresses have `numbers` there. Whoever runs it makes their GPU current."""
+        for original, places in self._prepared:
+            script.owned.append(launch := original.copy())
+            for argument, (place, distance) in places.items():
+                script.blanks.append((launch.start + launch.offsets[argument], numbers[place], distance))
+            arguments = *launch.function_and_shape, 0, 0, ctypes.addressof(launch.extra)
+            *_, stream, _, _ = script.call(self._library.functions["hipModuleLaunchKernel"], *arguments)
+            script.blanks.append((stream, STREAM, 0))
+        return True

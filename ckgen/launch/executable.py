@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from ckgen.codegen.solution import Solution
 from ckgen.devices.base import Device, Gpu, KernelCall, Module
+from ckgen.devices.script import Script
 from ckgen.devices.tensor_map import TensorMap
 from ckgen.ir.expr import Expr
 from ckgen.ir.functions import evaluate
@@ -32,7 +33,7 @@ class Executable:
         self.solution, self.device, self.binary = solution, device, binary
         self.module = _load(solution, binary, device)
         self._launches = [launch for launch in solution.program.launches if solution.value(launch.kernel.workgroups)]
-        self._bound: Callable[[Addresses, int], None] | None = None
+        self._bound: Any = None
 
     def of_part(self, part: Solution) -> Executable:
         """Some of the same kernels, as the program of a problem of their own."""
@@ -68,6 +69,10 @@ class Executable:
             places = (_places(self.solution, launch, owners) for launch in self._launches)
             self._bound = self.module.bind(list(zip(self.calls(tensors, workspace), places, strict=True)))
         self._bound(addresses, stream)
+
+    def add_to(self, script: Script, numbers: Sequence[int]) -> bool:
+        """Adds what `launch_again` has done, with `numbers` for its addresses. False if that cannot be done."""
+        return self._bound is not None and bool(self._bound.add_to(script, numbers))
 
     def _argument(self, parameter: Parameter, owners: Mapping[str, int], values: Mapping[Expr, int]) -> Any:
         if isinstance(parameter, Buffer):

@@ -13,6 +13,7 @@ from torch import Tensor
 from ckgen.api.building import Policy, builder_for
 from ckgen.api.size_classes import Problem
 from ckgen.api.slots import torch_stream
+from ckgen.devices.script import Script
 from ckgen.dtypes import WIDEST_ACCESS, TensorType
 from ckgen.launch.arrays import Argument, run_on_arrays
 from ckgen.launch.executable import Executable
@@ -32,11 +33,12 @@ class Launcher:
         self._built = solution, binary = builder.finish(problem, policy, 0 if gpu is None else torch_stream()(gpu))
         results = [problem.tensors[name] for name in problem.results]
         self._results = [(tensor.shape, tensor.strides, getattr(torch, tensor.dtype.numpy_name)) for tensor in results]
-        self._workspace = solution.workspace_bytes and ((solution.workspace_bytes,), (1,), torch.uint8)
+        self.workspace_bytes = solution.workspace_bytes
+        self._workspace = self.workspace_bytes and ((self.workspace_bytes,), (1,), torch.uint8)
         self._names = [*problem.operands, *problem.results]
         self._in_order = operator.itemgetter(*map(self._names.index, problem.tensors), -1)
         if gpu is not None:
-            self._launch, self._stream = Executable(solution, binary, builder.device).launch_again, torch_stream()
+            self._executable, self._stream = Executable(solution, binary, builder.device), torch_stream()
 
     def run(self, *operands: Tensor) -> list[Tensor]:
         """The problem's results. The operands must have the problem's strides; see `lies_as`."""
@@ -55,8 +57,12 @@ class Launcher:
         if self._workspace:
             workspace = _empty_on_gpu(*self._workspace)
             addresses.append(workspace.data_ptr())
-        self._launch(self._in_order(addresses), self._stream(gpu))
+        self._executable.launch_again(self._in_order(addresses), self._stream(gpu))
         return results
+
+    def add_to(self, script: Script, numbers: Sequence[int]) -> bool:
+        """Adds the launches of an earlier `run`. `numbers` are those of the operands, the results and the workspace."""
+        return self._gpu is not None and self._executable.add_to(script, self._in_order(numbers))
 
     def _run_elsewhere(self, operands: Sequence[Tensor]) -> list[Tensor]:
         if self._gpu is not None:

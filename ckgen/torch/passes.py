@@ -10,10 +10,13 @@ from ckgen.api.building import Policy, builder_for
 from ckgen.api.size_classes import Problem
 from ckgen.errors import NotApplicableError
 from ckgen.torch.calls import Call
-from ckgen.torch.launching import gpu_of, laid_out, launcher_for, lies_as, start_of
+from ckgen.torch.launching import Launcher, gpu_of, laid_out, launcher_for, lies_as, start_of
+from ckgen.torch.replay import FIRST_RESULT
 
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
 """Those of the input, the weight and the bias."""
+Launches = dict[Launcher, list[int]]
+"""All that a pass does, or nothing if it does more than launch. See `script_words` for the numbers."""
 
 
 class Forward:
@@ -21,8 +24,12 @@ class Forward:
         problem = call.output(has_bias=bias is not None)
         if bias is not None and _traits(bias) != (problem.shapes["bias"], input.dtype, input.device):
             raise NotApplicableError("the bias does not suit the output in shape, type or device")
-        self._call, self._launch = call, launcher_for(problem, gpu_of(input), policy).run
+        launcher = launcher_for(problem, gpu_of(input), policy)
+        self._call, self._launch = call, launcher.run
         self._copies = not (lies_as(input, call.input) and lies_as(weight, call.plain.w))
+        operands = [1, 0] if call.transposed else [0, 1]
+        is_plain = not self._copies and (bias is None or bias.is_contiguous())
+        self.launches: Launches = {launcher: [*operands, *[2] * (bias is not None), FIRST_RESULT]} if is_plain else {}
 
     def run(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if self._copies:
@@ -40,10 +47,21 @@ class Backward:
             raise NotApplicableError("the gradient does not suit the output in shape, type or device")
         gpu, problems = gpu_of(input), gradient_problems(call, wanted)
         builder_for(gpu).start(filter(None, problems), policy)
-        self._for_input, self._for_weight = (problem and launcher_for(problem, gpu, policy).run for problem in problems)
+        for_input, for_weight = launchers = [launcher_for(p, gpu, policy) if p else None for p in problems]
+        self._for_input, self._for_weight = (launcher and launcher.run for launcher in launchers)
         self._transposed, self._is_lengthened = call.transposed, call.input.shape != input.shape
-        self._copies = not all(map(lies_as, (gradient, input, weight), self._types))
-        self._summed_axes = [0, *range(2, input.ndim)] if wanted[2] else None
+        operands = zip((gradient, input, weight), self._types, (True, for_weight, for_input), strict=True)
+        self._copies = not all(lies_as(tensor, kind) for tensor, kind, is_read in operands if is_read)
+        has_bias_gradient = for_weight is not None and len(for_weight.problem.results) > 1
+        self._summed_axes = [0, *range(2, input.ndim)] if wanted[2] and not has_bias_gradient else None
+        self.launches: Launches = {}
+        if not (self._copies or self._is_lengthened or self._summed_axes):
+            d_input, d_weight, d_bias = range(FIRST_RESULT, FIRST_RESULT + 3)
+            if for_input:
+                self.launches[for_input] = [*((0, 2) if call.transposed else (2, 0)), d_input]
+            if for_weight:
+                results = [d_weight, d_bias] if has_bias_gradient else [d_weight]
+                self.launches[for_weight] = [*((0, 1) if call.transposed else (1, 0)), *results]
 
     def run(self, gradient: Tensor, input: Tensor, weight: Tensor) -> Gradients:
         d_input = d_weight = d_bias = None
@@ -58,7 +76,7 @@ class Backward:
         if self._for_weight:
             results = self._for_weight(gradient, input) if self._transposed else self._for_weight(input, gradient)
             d_weight, d_bias = results if len(results) > 1 else (results[0], None)
-        if d_bias is None and self._summed_axes:
+        if self._summed_axes:
             d_bias = gradient.sum(self._summed_axes)
         return d_input, d_weight, d_bias
 

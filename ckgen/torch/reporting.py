@@ -31,10 +31,13 @@ class Report:
     served: int
     """The kinds of call that ckgen ran. A kind is a pass, with its tensors' types, shapes and strides."""
     fallbacks: tuple[Fallback, ...]
+    why_in_python: str | None = None
+    """Why every call on a GPU goes through Python, if it does. That costs the host more."""
 
     def __str__(self) -> str:
         heading = f"ckgen ran {self.served} kind(s) of call, and left {len(self.fallbacks) or 'none'} to PyTorch"
-        return "\n".join([heading, *(f"  {fallback}" for fallback in self.fallbacks)])
+        slow = [f"Every call goes through Python, which is slower: {self.why_in_python}"] if self.why_in_python else []
+        return "\n".join([heading, *(f"  {fallback}" for fallback in self.fallbacks), *slow])
 
     __repr__ = __str__
 
@@ -42,6 +45,7 @@ class Report:
 class Ledger:
     def __init__(self) -> None:
         self.served = 0
+        self.why_in_python: str | None = None
         self._fallbacks: Counter[tuple[str, str, str, str]] = Counter()
         self._names: WeakKeyDictionary[nn.Module, str] = WeakKeyDictionary()
 
@@ -51,7 +55,8 @@ class Ledger:
         self._fallbacks[self._calling_layer(), direction, tensors, reason] += 1
 
     def report(self) -> Report:
-        return Report(self.served, tuple(Fallback(*fallback, calls) for fallback, calls in self._fallbacks.items()))
+        fallbacks = tuple(Fallback(*fallback, calls) for fallback, calls in self._fallbacks.items())
+        return Report(self.served, fallbacks, self.why_in_python)
 
     def _calling_layer(self) -> str:
         """A kernel is told only of tensors, so the modules are found among the callers."""

@@ -12,10 +12,12 @@ from torch import Tensor
 from ckgen.api.building import Policy, builder_for
 from ckgen.config.flags import flag
 from ckgen.devices import present_gpus
-from ckgen.errors import InputError, NotApplicableError, UnavailableError
+from ckgen.devices.script import Script
+from ckgen.errors import CkgenError, InputError, NotApplicableError, UnavailableError
 from ckgen.torch.calls import DTYPES, Call, Geometry, allows_tf32
 from ckgen.torch.launching import MOST_KEPT, gpu_of
 from ckgen.torch.passes import Backward, Forward, Gradients, gradient_problems, wanted_gradients
+from ckgen.torch.replay import Replayer, script_words
 from ckgen.torch.reporting import Ledger, Report
 
 _DISPATCH_KEYS = {"cuda": "CUDA", "cpu": "CPU"}
@@ -29,13 +31,21 @@ class Switch:
 
     def __init__(self, device: str, benchmark: bool, dynamic: bool | None) -> None:
         self.device, self._choices, self.ledger = device, (benchmark, dynamic), Ledger()
-        self._prepared: dict[tuple[Any, ...], Callable[..., Any] | str] = {}
+        self._prepared: dict[tuple[Any, ...], Forward | Backward | str] = {}
         """For each kind of call: its pass, or the reason why PyTorch runs it."""
-        self._library = torch.library.Library("aten", "IMPL")
+        self._scripts: dict[Forward | Backward, tuple[list[int], Script]] = {}
+        self._library, self._replayer = torch.library.Library("aten", "IMPL"), None
+        if _has_native_calls(device):
+            try:
+                kernels = {_FORWARD: self._scripted_forward, _BACKWARD: self._scripted_backward}
+                self._replayer = Replayer(kernels, _DISPATCH_KEYS[device])
+                return
+            except CkgenError as error:
+                self.ledger.why_in_python = str(error)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            self._library.impl(_FORWARD, self._forward, _DISPATCH_KEYS[device])
-            self._library.impl(_BACKWARD, self._backward, _DISPATCH_KEYS[device])
+            self._library.impl(_FORWARD, lambda *arguments: self._forward(*arguments)[0], _DISPATCH_KEYS[device])
+            self._library.impl(_BACKWARD, lambda *arguments: self._backward(*arguments)[0], _DISPATCH_KEYS[device])
 
     def __enter__(self) -> Switch:
         return self
@@ -49,25 +59,30 @@ class Switch:
     def policy(self, deterministic: bool) -> Policy:
         return Policy(deterministic, *self._choices)
 
-    # The next two run for every call, so they build one flat key, and leave all else to a miss.
-    def _forward(self, *arguments: Any) -> Tensor:
+    def remove(self) -> None:
+        self._library._destroy()
+        if self._replayer:
+            self._replayer.remove()
+
+    # Without a replayer the next two run for every call, so they build one flat key, and leave all else to a miss.
+    def _forward(self, *arguments: Any) -> tuple[Tensor, Forward | None]:
         input, weight, bias, stride, padding, dilation, transposed, extra, groups, _, deterministic, _, tf32 = arguments
         # fmt: off
         key = (
             input.shape, input.stride(), input.dtype, input.device,
             weight.shape, weight.stride(), weight.dtype, weight.device,
-            None if bias is None else (bias.shape, bias.dtype, bias.device),
+            None if bias is None else (bias.shape, bias.stride(), bias.dtype, bias.device),
             tuple(stride), tuple(padding), tuple(dilation), transposed and tuple(extra), groups, deterministic, tf32,
         )
         # fmt: on
-        run = self._prepared.get(key) or self._keep(key, self._prepare_forward, arguments)
-        if type(run) is not str:
-            return run(input, weight, bias)  # type: ignore[operator]
+        found = self._prepared.get(key) or self._keep(key, self._prepare_forward, arguments)
+        if type(found) is Forward:
+            return found.run(input, weight, bias), found
         output = in_pytorch(*arguments)
-        self.ledger.fell_back("forward", input, weight, run)
-        return output
+        self.ledger.fell_back("forward", input, weight, str(found))
+        return output, None
 
-    def _backward(self, *arguments: Any) -> Gradients:
+    def _backward(self, *arguments: Any) -> tuple[Gradients, Backward | None]:
         gradient, input, weight, _, stride, padding, dilation, transposed, extra, groups, wanted = arguments
         # fmt: off
         key = (
@@ -78,12 +93,27 @@ class Switch:
             asks_for_determinism(), allows_tf32(input),
         )
         # fmt: on
-        run = self._prepared.get(key) or self._keep(key, self._prepare_backward, arguments)
-        if type(run) is not str:
-            return run(gradient, input, weight)  # type: ignore[operator, no-any-return]
+        found = self._prepared.get(key) or self._keep(key, self._prepare_backward, arguments)
+        if type(found) is Backward:
+            return found.run(gradient, input, weight), found
         gradients: Gradients = _BACKWARD._op_dk(_PYTORCH, *arguments)
-        self.ledger.fell_back("backward", input, weight, run)
-        return gradients
+        self.ledger.fell_back("backward", input, weight, str(found))
+        return gradients, None
+
+    def _scripted_forward(self, *arguments: Any) -> tuple[Any, ...]:
+        output, served = self._forward(*arguments)
+        return output, self._script_of(served)
+
+    def _scripted_backward(self, *arguments: Any) -> tuple[Any, ...]:
+        gradients, served = self._backward(*arguments)
+        return *gradients, self._script_of(served)
+
+    def _script_of(self, served: Forward | Backward | None) -> list[int]:
+        if served is None:
+            return []
+        if (found := self._scripts.get(served)) is None:
+            found = self._scripts.setdefault(served, (script_words(served.launches, script := Script()), script))
+        return found[0]
 
     def _prepare_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Forward:
         *_, deterministic, _, tf32 = settings
@@ -99,15 +129,22 @@ class Switch:
 
     def _keep(
         self, key: tuple[Any, ...], prepare: Callable[..., Forward | Backward], arguments: tuple[Any, ...]
-    ) -> Callable[..., Any] | str:
+    ) -> Forward | Backward | str:
         if len(self._prepared) >= MOST_KEPT:
             self._prepared.clear()
+            _scripts, self._scripts = self._scripts, {}  # They live until the replayer has let go of them.
+            if self._replayer:
+                self._replayer.forget()
         try:
-            self._prepared[key] = run = prepare(*arguments).run
+            self._prepared[key] = prepared = prepare(*arguments)
         except NotApplicableError as refusal:
             return self._prepared.setdefault(key, str(refusal).partition(";")[0])
         self.ledger.served += 1
-        return run
+        return prepared
+
+
+def _has_native_calls(device: str) -> bool:
+    return device == "cuda" and bool(torch.cuda.is_available())
 
 
 _switch: Switch | None = None
@@ -138,7 +175,7 @@ def disable() -> None:
     """Gives convolutions back to PyTorch's own kernels."""
     global _switch
     if _switch:
-        _switch._library._destroy()
+        _switch.remove()
         _switch = None
 
 

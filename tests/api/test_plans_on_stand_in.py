@@ -14,12 +14,13 @@ from ckgen.checking.verdict import Verdict
 from ckgen.devices import open_gpu
 from ckgen.devices.base import DeviceError
 from ckgen.devices.dlpack import GpuArray
+from ckgen.devices.script import Script
 from ckgen.dtypes import FP16, FP32, TensorType
 from ckgen.launch.executable import compile_solution
 from ckgen.search.tuning import search
 from ckgen.timing.comparison import Comparison
 from tests.devices import cuda_driver
-from tests.devices.stand_in import INT, POINTER, build_library, on_stand_in, process_with, put
+from tests.devices.stand_in import INT, POINTER, build_library, on_stand_in, process_with, put, run_script
 
 pytest.importorskip("cuda.bindings", reason="needs the cuda extra")
 
@@ -126,6 +127,22 @@ def test_threads_never_launch_with_each_other_s_addresses(driver):
         list(pool.map(run, range(1, 9)))
     assert len(driver.launches) == 800
     assert all({address >> 40 for address in addresses_in(one)} == {one.stream} for one in driver.launches)
+
+
+@on_stand_in((True,), (False,))
+def test_a_script_launches_alike_unless_only_the_driver_can_move_a_map(driver, rewrites_maps):
+    with mock.patch.object(Driver, "rewrites_maps", rewrites_maps):
+        plan = new_plan(instance=TMA)
+        plan.execute(*APART, workspace=(4 << 40, plan.workspace_bytes))
+    assert plan._executable.add_to(script := Script(), [3, 2, 1, 0]) != rewrites_maps
+    if not rewrites_maps:
+        space, y, w, x = addresses = [number << 40 for number in range(5, 9)]
+        assert run_script(script, addresses, 0x5700) == [0] * 4
+        *before, gemm, reduction = driver.launches[-4:]
+        assert (addresses_in(gemm), addresses_in(reduction)) == ({x, y, space}, {space, w})
+        for old, new in zip(before, (gemm, reduction), strict=True):
+            assert (new.kernel, new.shape, new.attribute, new.stream) == (old.kernel, old.shape, old.attribute, 0x5700)
+        assert not driver.contexts
 
 
 @on_stand_in()

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from tests.devices.stand_in import INT, LAUNCH_MICROSECONDS, POINTER, SIZE, UINT, Runtime, put, read
 
-EXPORTS = ["cuGetProcAddress_v2", "cuCtxGetCurrent", "cuLaunchKernelEx"]
+EXPORTS = ["cuGetProcAddress_v2", "cuCtxGetCurrent", "cuLaunchKernelEx", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2"]
 CONTEXT, STREAM = 0xC0, 0x5700
 MEMORY_BYTES = 1 << 30
 INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT = 1, 2, 201
@@ -69,6 +69,8 @@ class CudaDriver(Runtime):
 
     def cuCtxPopCurrent(self, out: POINTER):
         put(out, POINTER, self.contexts.pop())
+
+    cuCtxPushCurrent_v2, cuCtxPopCurrent_v2 = cuCtxPushCurrent, cuCtxPopCurrent
 
     def cuCtxGetCurrent(self, out: POINTER):
         put(out, POINTER, self.contexts[-1] if self.contexts else 0)

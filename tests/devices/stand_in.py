@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+from ckgen.devices.script import STREAM
 from ckgen.toolchain.clang import Clang
 
 UNKNOWN_ERROR = 999
@@ -63,6 +64,14 @@ def put(address, kind, value):
 
 def read(address, kind, count):
     return list((kind * count).from_address(address))
+
+
+def run_script(script, addresses, stream):
+    """Does what native code does with a script, and returns the status of each call."""
+    for place, number, distance in script.blanks:
+        put(place, POINTER, stream if number == STREAM else addresses[number] + distance)
+    calls = (read(call, POINTER, 12) for call in script.calls)
+    return [ctypes.CFUNCTYPE(INT, *[POINTER] * 11)(function)(*arguments) for function, *arguments in calls]
 
 
 class Runtime:

@@ -11,6 +11,7 @@ from ckgen.devices import default_target, open_device, open_gpu, present_gpus
 from ckgen.devices.base import DeviceError, Gpu, KernelCall, OutOfMemoryError
 from ckgen.devices.hip import HipDevice
 from ckgen.devices.hip_library import PROPERTIES
+from ckgen.devices.script import Script
 from ckgen.dtypes import FP16
 from ckgen.errors import InputError, KernelFault, UnavailableError
 from ckgen.launch.executable import Executable, compile_solution
@@ -22,7 +23,7 @@ from ckgen.targets import target_named
 from ckgen.timing import time_with_events
 from ckgen.toolchain import compile_source
 from tests.devices import hip_runtime
-from tests.devices.stand_in import on_stand_in, process_with
+from tests.devices.stand_in import on_stand_in, process_with, run_script
 from tests.toolchain.rocm import require
 
 SOURCE = """
@@ -107,6 +108,13 @@ def test_bound_launches_take_new_addresses_with_one_call_each(runtime):
     with pytest.raises(DeviceError, match="hipErrorInvalidValue for reverse"):
         bound((0, addresses[0]), 0x5700)
     assert runtime.current == 0
+
+    assert bound.add_to(script := Script(), [0, 2])
+    runtime.current = device.ordinal
+    assert run_script(script, [0, 0, addresses[1]], 0) == [0, 0]
+    assert run_script(script, [0, 0, addresses[1]], 0x5700) == [1, 1]
+    runtime.current = 0
+    np.testing.assert_array_equal(device.download(addresses[1], values.nbytes).view(np.float32), 4 * values)
 
 
 def test_the_properties_lie_where_amd_s_bindings_have_them():
