@@ -15,7 +15,7 @@ import gzip
 import io
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, fields
+from dataclasses import astuple, fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -35,12 +35,23 @@ Row = dict[str, str]
 
 TIMINGS = Path(__file__).with_name("sm90_timings.csv.gz")
 TARGET = TARGETS["sm_90"]
-MEASURED = ("line", "instance", "options", "microseconds")
-STAGING = Staging(1, 1, 1, load=3, latency=600, step_overlap=2, exposure=0.3, store=5, stored_line=1)
+MEASURED = ("card", "line", "instance", "options", "microseconds")
+MEMORY_RATES = {"H100": TARGET.rates.memory.bytes_per_second, "H200": 4.3e12}
+"""The bytes a second of a large copy. Otherwise the two cards are nearly alike, and share all constants."""
+STAGING = Staging(1, 1, 1, load=3, loaded_line=0.3, latency=600, step_overlap=2, exposure=0.3, store=5, stored_line=1)
 START = Constants(
     *[STAGING] * 3,
     **dict.fromkeys((field.name for field in fields(Constants)[3:]), 1.0)
-    | {"spill": 3, "tail": 0.5, "tma_byte": 0.01, "first_byte": 0.01, "epilogue_hiding": 0.3, "imbalance": 0.5}
+    | {
+        "spill": 3,
+        "gapped_load": 3,
+        "ragged_store": 3,
+        "tail": 0.5,
+        "tma_byte": 0.01,
+        "first_byte": 0.01,
+        "epilogue_hiding": 0.3,
+        "imbalance": 0.5,
+    }
     | {"split_sector_bytes": 32, "l2_share": 0.3, "memory_overlap": 2, "copy_access": 4, "gapped_access": 4},
 )
 SHARED_ERROR = 0.75
@@ -78,7 +89,11 @@ def timed_gemms(path: Path) -> Iterator[Row]:
     for case in map(json.loads, path.read_text().splitlines()):
         for choice in case.get("choices", ()):
             if choice["us"] and choice["instance"] != "direct":
-                yield choice | {"line": case["line"], "microseconds": f"{choice['us']:.4g}"}
+                yield choice | {
+                    "card": case["device"].split()[1],
+                    "line": case["line"],
+                    "microseconds": f"{choice['us']:.4g}",
+                }
 
 
 class Timings:
@@ -87,11 +102,15 @@ class Timings:
             return np.array([float(row[name]) for row in rows])
 
         self.gemms, self.copies = (kind(*(column(f.name) for f in fields(kind))) for kind in (GemmWork, CopyWork))
-        self.times, self.problems = column("microseconds"), np.unique([r["line"] for r in rows], return_inverse=True)[1]
+        self.times = column("microseconds")
+        self.problems = np.unique([row["card"] + row["line"] for row in rows], return_inverse=True)[1]
+        memory = replace(TARGET.rates.memory, bytes_per_second=np.array([MEMORY_RATES[row["card"]] for row in rows]))
+        self.target = replace(TARGET, rates=replace(TARGET.rates, memory=memory))
         self.best = self.times[self.choices(self.times)]
 
     def modelled(self, constants: Constants) -> np.ndarray:
-        return gemm_microseconds(self.gemms, TARGET, constants) + copy_microseconds(self.copies, TARGET, constants)
+        copying = copy_microseconds(self.copies, self.target, constants)
+        return gemm_microseconds(self.gemms, self.target, constants) + copying
 
     def choices(self, costs: np.ndarray) -> np.ndarray:
         """The row that is cheapest for each problem."""

@@ -121,13 +121,14 @@ def read_access(name: str, target: Target, fragments: FragmentDistribution, wave
 @functools.lru_cache(maxsize=256)
 def _epilogue_accesses(target: Target, plan: CShuffleEpilogue, patches: int) -> tuple[LdsAccess, LdsAccess]:
     matrix, lane, size = plan.instruction, np.arange(target.wave_size), plan.dtype.bytes
-    rows, columns = np.array([(row, column) for _, row, column in plan.runs(lane)]).transpose(1, 0, 2)
+    starts = range(0, matrix.run, plan.write_width)
+    rows, columns = np.array([(row, column + i) for _, row, column in plan.runs(lane) for i in starts]).swapaxes(0, 1)
     written = plan.offset(rows, columns + np.arange(0, plan.columns, matrix.n)[:, None, None])
     turn, stretch = np.divmod(np.arange(plan.passes * plan.stretches)[:, None], plan.stretches)
     read = plan.offset(*plan.read_position(lane, turn, stretch))
     # The compiler joins a lane's adjacent runs.
-    write_bytes = min(matrix.run * matrix.group_runs * size, WIDEST_ACCESS)
-    written = written[:, :: write_bytes // (matrix.run * size)]
+    write_bytes = min(plan.write_width * matrix.group_runs * size, WIDEST_ACCESS)
+    written = written[:, :: write_bytes // (plan.write_width * size)]
     write_name, read_name = target.lds_write_name(write_bytes), target.lds_read_name(plan.read_width * size)
     return (
         _access("epilogue write", target, write_name, written, patches, in_main_loop=False),

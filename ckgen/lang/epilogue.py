@@ -17,7 +17,7 @@ from ckgen.errors import NotApplicableError
 from ckgen.ir.expr import AnyIndex, Index
 from ckgen.ir.memory import LdsAddress, LdsRegion
 from ckgen.ir.statements import LdsLoad, LdsStore, Primitive, TmaStore
-from ckgen.ir.trace import call, current, emit, let, loop, name_strides, registers, unrolled, update, when
+from ckgen.ir.trace import call, current, emit, keep, let, loop, name_strides, registers, unrolled, update, when
 from ckgen.ir.values import Value
 from ckgen.lang.accumulators import Accumulators
 from ckgen.lang.naming import lds_offset
@@ -47,6 +47,8 @@ class CShuffleEpilogue:
     tma: TmaTransfer | None = None
     patches: int = 1
     """How many patches a wave has; TMA reads some while the wave fills the next."""
+    axis: str = "n"
+    """The axis along which the patch's lines run, and so the stores. With m, the results turn on their way."""
 
     @property
     def wave_bytes(self) -> int:
@@ -61,22 +63,32 @@ class CShuffleEpilogue:
         return self.instruction.lane_rows * self.instruction.lane_groups
 
     @property
+    def _line(self) -> int:
+        return self.columns if self.axis == "n" else self.rows
+
+    @property
+    def write_width(self) -> int:
+        return self.instruction.run if self.axis == "n" else 1
+
+    @property
     def read_width(self) -> int:
         return min(self.vector, WIDEST_ACCESS // self.dtype.bytes, self.rows * self.columns // self._lanes)
 
     @property
     def stretches(self) -> int:
-        """How many reads of the whole wave one row takes."""
-        return max(1, self.columns // (self._lanes * self.read_width))
+        """How many reads of the whole wave one line takes."""
+        return max(1, self._line // (self._lanes * self.read_width))
 
     @property
     def passes(self) -> int:
         return self.rows * self.columns // (self._lanes * self.read_width * self.stretches)
 
     def read_position(self, lane: AnyIndex, turn: AnyIndex, stretch: AnyIndex) -> tuple[AnyIndex, AnyIndex]:
-        lanes_per_row = self.columns // self.read_width // self.stretches
-        row = turn * (self.rows // self.passes) + lane // lanes_per_row
-        return row, (stretch * lanes_per_row + lane % lanes_per_row) * self.read_width
+        """The row and the column at which a lane's read starts."""
+        lanes_per_line = self._line // self.read_width // self.stretches
+        line = turn * (self._lanes // lanes_per_line) + lane // lanes_per_line
+        along = (stretch * lanes_per_line + lane % lanes_per_line) * self.read_width
+        return (line, along) if self.axis == "n" else (along, line)
 
     def runs(self, lane: AnyIndex, top: int = 0) -> Iterator[tuple[int, AnyIndex, AnyIndex]]:
         """For each run of adjacent columns that a lane has in the patch from row `top`: its element, row and column."""
@@ -89,15 +101,25 @@ class CShuffleEpilogue:
     def offset(self, row: AnyIndex, column: AnyIndex) -> AnyIndex:
         """An element's byte offset in a patch. The swizzle spreads a column of 16-byte units over the banks."""
         unit = WIDEST_ACCESS // self.dtype.bytes
-        units = self.columns // unit
-        patch = Descriptor.packed({"row": self.rows, "unit": units, "element": unit})
-        patch = patch.transform(Xor("unit", "row", units), Merge(("unit", "element"), "column"))
+        units = self._line // unit
+        if self.axis == "n":
+            patch = Descriptor.packed({"row": self.rows, "unit": units, "element": unit})
+            patch = patch.transform(Xor("unit", "row", units), Merge(("unit", "element"), "column"))
+        else:  # Lines are short, so a band of them goes round the banks once.
+            band = _LINE_BYTES // WIDEST_ACCESS // units
+            patch = Descriptor.packed({"band": self.columns // band, "line": band, "unit": units, "element": unit})
+            merges = Merge(("band", "line"), "column"), Merge(("unit", "element"), "row")
+            patch = patch.transform(Xor("unit", "band", units), *merges)
         return lds_offset(patch, {"row": row, "column": column}) * self.dtype.bytes
 
 
 def plan_epilogue(
     instruction: MatrixInstruction, wave_columns: int, output: Output, options: ResultOptions, uses_tma: bool
 ) -> CShuffleEpilogue:
+    if uses_tma and options == ResultOptions() and runs_along_m(output.view):
+        columns = math.gcd(wave_columns, _LINE_BYTES // output.prepared_dtype.bytes)
+        vector = output.view.widest_vector("m")
+        return CShuffleEpilogue(instruction, output.prepared_dtype, vector, True, instruction.m, columns, axis="m")
     widest = output.view.widest_vector("n")
     if options.vector and widest % options.vector:
         raise NotApplicableError(
@@ -119,6 +141,10 @@ def plan_epilogue(
     return CShuffleEpilogue(instruction, dtype, vector, shuffle, rows, columns)
 
 
+def runs_along_m(result: View) -> bool:
+    return result.is_contiguous("m") and not result.is_contiguous("n")
+
+
 def has_ragged_rows(result: View) -> bool:
     return result.is_contiguous("n") and result.widest_vector("n") * result.buffer.dtype.bytes < WIDEST_ACCESS
 
@@ -130,8 +156,11 @@ def store_results(
     first_m, first_n = let("first_m", origin[0] + sums.origin[0]), let("first_n", origin[1] + sums.origin[1])
     if patches:
         element = plan.dtype.bytes
-        strides = {"wave": plan.wave_bytes, "patch": plan.bytes_per_patch, "row": plan.columns * element}
-        name_strides(patches, strides | {"unit": WIDEST_ACCESS, "column": element})
+        strides = {"wave": plan.wave_bytes, "patch": plan.bytes_per_patch}
+        if plan.axis == "n":
+            name_strides(patches, strides | {"row": plan.columns * element, "unit": WIDEST_ACCESS, "column": element})
+        else:
+            name_strides(patches, strides | {"column": plan.rows * element, "unit": WIDEST_ACCESS, "row": element})
     pieces = sums.repeats[1] * plan.instruction.n // plan.columns
     for i in unrolled(sums.repeats[0], "i"):
         for piece in unrolled(pieces, "piece"):
@@ -160,7 +189,9 @@ def _store_through_patch(
         call(Primitive.TMA_STORE_WAIT, plan.patches - 1)
         call(Primitive.SYNC_WAVE)
     for value, row, column in runs:
-        emit(LdsStore(value, patches.at(start + plan.offset(row, column))))
+        value = value if plan.axis == "n" else keep("run", value)
+        for i in range(0, value.width, plan.write_width):
+            emit(LdsStore(value.part(i, plan.write_width), patches.at(start + plan.offset(row, column + i))))
     if plan.tma:
         _store_by_tma(plan.tma, output.view, patches.at(start), *corner)
         return
@@ -170,7 +201,7 @@ def _store_through_patch(
             row, column = plan.read_position(current().lane, turn, stretch)
             line = registers("line", plan.dtype, plan.read_width)[0]
             emit(LdsLoad(line, patches.at(start + plan.offset(row, column))))
-            output.store(line, let("m", corner[0] + row), let("n", corner[1] + column), plan.vector)
+            output.store(line, let("m", corner[0] + row), let("n", corner[1] + column), plan.vector, plan.axis)
     call(Primitive.SYNC_WAVE)
 
 

@@ -49,12 +49,12 @@ class Output:
             value = self.elementwise.apply(value, Place(let("m", m), let("n", n), sums.width), found)
         return value.to(self.prepared_dtype)
 
-    def store(self, prepared: Value, m: Index, n: Index, vector: int) -> None:
-        """Stores values that are adjacent along N, `vector` at a time."""
+    def store(self, prepared: Value, m: Index, n: Index, vector: int, axis: str = "n") -> None:
+        """Stores values that are adjacent along `axis`, `vector` at a time."""
         buffer, vector = self.view.buffer, min(vector, prepared.width)
         for start in range(0, prepared.width, vector):
             value = prepared.part(start, vector)
-            offset, valid = self.view.locate({"m": m, "n": n + start})
+            offset, valid = self.view.locate({"m": m, "n": n + start} if axis == "n" else {"m": m + start, "n": n})
             if self.beta is not None:
                 offset, valid = let("offset", offset), let("valid", valid)
                 old = registers("old", buffer.dtype, vector)[0]

@@ -21,6 +21,7 @@ class Staging:
     """The cycles of the matrix instructions, over those at their peak."""
     lds_share: float
     load: float
+    loaded_line: float
     latency: float
     """Of a step's loads. The other stages and workgroups hide it."""
     step_overlap: float
@@ -40,6 +41,11 @@ class Constants:
     spill: float
     tail: float
     """Where the last workgroups of a multiprocessor leave places empty, how much of those counts. Not for TMA."""
+    operand_share: float
+    """wgmma waits for its operands, which it reads from LDS at 1 over this of the peak. That slows narrow tiles."""
+    turned: float
+    ragged_store: float
+    gapped_load: float
     tma_row: float
     tma_byte: float
     first_byte: float
@@ -68,59 +74,66 @@ class Constants:
 # From `python benchmarks/fit_sm90_costs.py`, which fits them to the timings of an H100 80GB HBM3 that lie beside it.
 FITTED = Constants(
     tma=Staging(
-        launch_microseconds=1.46,
-        product_share=1.0,
-        lds_share=0.28,
-        load=19.9,
-        latency=1060.0,
-        step_overlap=3.94,
-        exposure=0.504,
-        store=6.2,
-        stored_line=0.396,
+        launch_microseconds=1.71,
+        product_share=1.11,
+        lds_share=0.159,
+        load=12.0,
+        loaded_line=0.556,
+        latency=1170.0,
+        step_overlap=3.64,
+        exposure=0.392,
+        store=0.176,
+        stored_line=0.616,
     ),
     threads=Staging(
-        launch_microseconds=1.47,
-        product_share=2.03,
-        lds_share=0.0828,
-        load=5.38,
-        latency=388.0,
-        step_overlap=0.985,
-        exposure=0.261,
-        store=9.6,
-        stored_line=0.543,
+        launch_microseconds=1.77,
+        product_share=2.48,
+        lds_share=0.219,
+        load=6.74,
+        loaded_line=0.00612,
+        latency=625.0,
+        step_overlap=1.52,
+        exposure=0.193,
+        store=9.0,
+        stored_line=0.564,
     ),
     fmas=Staging(
-        launch_microseconds=3.37,
-        product_share=1.22,
-        lds_share=0.0228,
-        load=1.05,
-        latency=62.2,
-        step_overlap=0.655,
-        exposure=0.17,
-        store=17.2,
-        stored_line=0.551,
+        launch_microseconds=2.86,
+        product_share=1.67,
+        lds_share=1.3,
+        load=2.18,
+        loaded_line=2.0,
+        latency=798.0,
+        step_overlap=2.39,
+        exposure=0.11,
+        store=14.5,
+        stored_line=0.768,
     ),
     spill=0.762,
-    tail=0.575,
-    tma_row=0.703,
-    tma_byte=0.00638,
-    first_byte=0.0264,
-    ragged_row=2.79,
-    unaligned_row=1.53,
-    tma_store_share=3.27,
-    pairing_microseconds=1.01,
-    epilogue_hiding=0.857,
-    imbalance=0.973,
-    read_share=0.94,
-    write_share=1.14,
-    split_sector_bytes=34.1,
-    l2_share=0.252,
-    memory_overlap=1.91,
-    kernel_microseconds=0.776,
-    partial_share=1.37,
-    copy_share=0.919,
-    copy_access=6.6,
-    gapped_access=35.7,
+    tail=0.375,
+    operand_share=1.07,
+    turned=1.16,
+    ragged_store=6.58,
+    gapped_load=4.89,
+    tma_row=0.345,
+    tma_byte=0.00501,
+    first_byte=0.0306,
+    ragged_row=1.95,
+    unaligned_row=1.37,
+    tma_store_share=0.983,
+    pairing_microseconds=0.99,
+    epilogue_hiding=0.754,
+    imbalance=1.01,
+    read_share=0.896,
+    write_share=1.12,
+    split_sector_bytes=46.4,
+    l2_share=0.182,
+    memory_overlap=1.86,
+    kernel_microseconds=0.964,
+    partial_share=1.55,
+    copy_share=1.1,
+    copy_access=3.77,
+    gapped_access=39.9,
 )
 
 
@@ -132,16 +145,20 @@ def gemm_microseconds(work: GemmWork, target: Target, fitted: Constants = FITTED
     rows = fitted.tma_row * work.loaded_rows + fitted.tma_byte * work.loaded_bytes
     rows += fitted.ragged_row * work.ragged_rows + fitted.unaligned_row * work.unaligned_rows
     rounds = rounds + fitted.tail * (1 - work.uses_tma) * (-rounds % resident)
+    loading = own.load * work.loads + own.loaded_line * work.loaded_lines + fitted.gapped_load * work.gapped_loads
+    reading = work.uses_tma * fitted.operand_share * work.read_lds_bytes / rates.lds_bytes_per_cycle
     step = _norm(
         own.step_overlap,
-        own.product_share * work.product_cycles * np.maximum(1, target.simds / (work.waves * resident)),
-        own.lds_share * work.lds_bytes / rates.lds_bytes_per_cycle,
-        own.load * work.loads + fitted.spill * work.spills + work.uses_tma * rows,
+        np.maximum(own.product_share * work.product_cycles, reading)
+        * np.maximum(1, target.simds / (work.waves * resident)),
+        own.lds_share * (work.read_lds_bytes + work.loaded_bytes) / rates.lds_bytes_per_cycle,
+        loading + fitted.spill * work.spills + work.uses_tma * rows,
         own.latency / np.maximum(1, work.stages - 1) / resident,
     )
     scarcity = np.where(work.uses_tma, np.maximum(1, work.stages - 1) ** -2.0, target.simds / work.waves)
     step *= 1 + own.exposure * scarcity / resident
-    stores = own.store * work.stores * target.simds / np.maximum(target.simds, work.waves)
+    stores = own.store * work.stores + fitted.ragged_store * work.ragged_stores + fitted.turned * work.turned
+    stores *= target.simds / np.maximum(target.simds, work.waves)
     stores += own.stored_line * work.stored_lines * np.where(work.stores_by_tma, fitted.tma_store_share, 1)
     steps = rounds * work.steps + fitted.imbalance * (work.longest_steps - work.steps)
     first_stage = fitted.first_byte * work.uses_tma * work.loaded_bytes

@@ -17,14 +17,15 @@ from ckgen.config.instance import Instance
 from ckgen.dtypes import FP32, WIDEST_ACCESS
 from ckgen.ir.expr import Index, bounds, multiple_of, variables_of
 from ckgen.ir.functions import ceil_div, evaluate
-from ckgen.lang.epilogue import RAGGED_ROW_BYTES, has_ragged_rows
+from ckgen.lang.epilogue import RAGGED_ROW_BYTES, has_ragged_rows, runs_along_m
 from ckgen.lang.packing import Packing
 from ckgen.lang.views import GemmBatch, View
 from ckgen.lang.wgmma import WARPGROUP_WAVES, WGMMA_ROWS
 from ckgen.targets import Target
-from ckgen.targets.hopper import LINE_BYTES, REGISTER_FILE, SECTOR_BYTES
+from ckgen.targets.hopper import LINE_BYTES, REGISTER_FILE, RESERVED_LDS, SECTOR_BYTES
 
 _MOST_GEMMS_COUNTED = 4096
+_PATCH_ROWS = WGMMA_ROWS // WARPGROUP_WAVES
 
 
 @dataclass(frozen=True)
@@ -44,9 +45,11 @@ class GemmWork:
 
     # One step of one tile
     product_cycles: float
-    lds_bytes: float
+    read_lds_bytes: float
     loads: float
     """TMA's boxes, or the waves' instructions."""
+    gapped_loads: float
+    """Those of the waves' instructions whose elements lie apart."""
     loaded_bytes: float
     loaded_rows: float
     loaded_lines: float
@@ -61,6 +64,10 @@ class GemmWork:
 
     # One tile's epilogue
     stores: float
+    ragged_stores: float
+    """Those of the stores that come from the wide patches of a result whose rows start anywhere."""
+    turned: float
+    """The waves' stores of single elements to LDS."""
     stored_lines: float
     stores_by_tma: float
 
@@ -145,19 +152,24 @@ def gemm_work(arrangement: Arrangement, instance: Instance, target: Target, uses
         loaded.update(_loads(arrangement, instance, name, target, uses_tma))
     loaded_bytes, spills = loaded["loaded_bytes"], 0.0
 
+    result = walks["c"] if splits == 1 else _Walk("n", FP32.bytes, columns, LINE_BYTES, WIDEST_ACCESS // FP32.bytes)
+    is_ragged, turns = (uses_tma and splits == 1 and test(gemm.c) for test in (has_ragged_rows, runs_along_m))
+    line = (RAGGED_ROW_BYTES if is_ragged else LINE_BYTES) // result.step or 1
+    patch = _PATCH_ROWS if turns else math.gcd(columns // instance.waves[1], line) if result.axis == "n" else 1
+    stores = rows * columns / (result.vector if result.axis == "n" or turns else 1) / target.wave_size
+
     if uses_tma:
+        patch_bytes = min(_PATCH_ROWS * patch * result.step, _PATCH_ROWS // 2 * RAGGED_ROW_BYTES)
         read = rows // WGMMA_ROWS * (WGMMA_ROWS * instance.waves[1] + columns)
         occupancy = instance.occupancy or 1
-        stages = instance.stages or min(MOST_STAGES, int(target.lds_bytes / occupancy / loaded_bytes - 0.1))
+        free = target.lds_bytes / occupancy - RESERVED_LDS - waves * patch_bytes
+        stages = instance.stages or min(MOST_STAGES, int(free / loaded_bytes))
     else:
         read = rows * instance.waves[1] + columns * instance.waves[0]
         threads = waves * target.wave_size
         registers = 2 * (rows * columns + int(loaded_bytes) // FP32.bytes) // threads
         occupancy = instance.occupancy or target.occupancy(threads, int(loaded_bytes), min(255, registers)).workgroups
         stages, spills = 1, waves * _spilled_registers(instance, loaded["loads"] / waves, threads, target)
-    result = walks["c"] if splits == 1 else _Walk("n", FP32.bytes, columns, LINE_BYTES, WIDEST_ACCESS // FP32.bytes)
-    row_bytes = RAGGED_ROW_BYTES if uses_tma and splits == 1 and has_ragged_rows(gemm.c) else LINE_BYTES
-    patch = math.gcd(columns // instance.waves[1], row_bytes // result.step or 1) if result.axis == "n" else 1
     results = bounds(gemms.count * gemm.c.length("m") * gemm.c.length("n"))[1]
     return GemmWork(
         **loaded,
@@ -171,8 +183,10 @@ def gemm_work(arrangement: Arrangement, instance: Instance, target: Target, uses
         steps=float(steps.mean()),
         longest_steps=float(steps.max()),
         product_cycles=rows * columns * depth / target.rates.multiply_adds_of(dtype, gemms.tf32),
-        lds_bytes=read * depth * dtype.bytes + loaded_bytes,
-        stores=rows * columns / (result.vector if result.axis == "n" else 1) / target.wave_size,
+        read_lds_bytes=read * depth * dtype.bytes,
+        stores=stores,
+        ragged_stores=is_ragged * stores,
+        turned=turns * rows * columns / target.wave_size,
         stored_lines=result.lines(rows * columns, patch),
         stores_by_tma=bool(instance.c.tma),
         read_bytes=_touched_bytes(gemm.a, walks["a"], gemms.count) + _touched_bytes(gemm.b, walks["b"], gemms.count),
@@ -191,8 +205,10 @@ def _loads(arrangement: Arrangement, instance: Instance, name: str, target: Targ
     elements = length * depth / (gemm.halo.taps if gemm.halo and gemm.halo.operand == name else 1)
     along, across = (depth, length) if walk.axis == "k" else (length, depth)
     width, own = arrangement.box_widths.get(walk.axis, along), elements / (1 + (instance.multicast == name))
+    loads = elements / width / across if uses_tma else elements / walk.vector / target.wave_size
     return {
-        "loads": elements / width / across if uses_tma else elements / walk.vector / target.wave_size,
+        "loads": loads,
+        "gapped_loads": loads * (walk.step > size),
         "loaded_bytes": elements * size,
         "loaded_rows": elements / width,
         "loaded_lines": walk.lines(own, width),

@@ -25,12 +25,23 @@ from ckgen.lang.views import GemmBatch
 from ckgen.operators.convolution.problem import Convolution
 from ckgen.search import amd_algorithms, amd_tiles
 from ckgen.search.cost import cost_of, gemm_cost
-from ckgen.search.tiles import default_instances, fitted_instances, uses_tma, with_async_copies, with_splits
+from ckgen.search.tiles import (
+    default_instances,
+    fitted_instances,
+    uses_tma,
+    with_async_copies,
+    with_narrower_tiles,
+    with_pairs,
+    with_splits,
+)
 from ckgen.targets.target import Target
 
 Result = TypeVar("Result")
 
 _AT_ANY_SIZE: dict[str, Any] = {"simplify": False, "by_pixel": False}
+_WORTH_TURNING = Algorithm(), Algorithm(simplify=True)
+_PAIRED = 8
+"""So many of the cheapest choices are also ranked with multicast."""
 
 
 def ranked_choices(
@@ -111,6 +122,8 @@ class _Ranking:
         self._problem, self._target, self._options = problem, target, options
         self.asked = with_options(Choice(), options)
         self.refusals: list[InputError] = []
+        self._is_free = self.asked == Choice() and not options.keys() & TILING
+        """Whether nothing is asked for. Only then is a choice varied in ways that an option might clash with."""
 
     def tuned(self) -> Iterator[Choice]:
         choice = tuned_choice(self._problem, self._target)
@@ -144,6 +157,7 @@ class _Ranking:
                 except InputError as refusal:
                     self.refusals.append(refusal)
             if not tma:
+                found += with_pairs(sorted(found, key=cost)[:_PAIRED]) if self._is_free else []
                 yield from self._in_order(found, cost)
                 found = []
 
@@ -162,6 +176,9 @@ class _Ranking:
         narrowed = list(dict.fromkeys(map(self._narrowed, algorithms)))
         if amd_algorithms.loses_by_sliding(self._problem, self._target):
             narrowed.sort(key=lambda algorithm: (not algorithm.direct, bool(algorithm.slide)))
+        if tma and self._is_free and isinstance(self._problem, Convolution) and self._problem.result != "w":
+            # A tile can fit N more closely than M, so the pixels may do better there.
+            narrowed += [replace(found, transpose=True) for found in narrowed if found in _WORTH_TURNING]
         if tma or self.asked.algorithm.relayout:
             return narrowed
         if not self._target.has_tma:
@@ -181,8 +198,10 @@ class _Ranking:
             arrangement = arranged(gemms, algorithm, replace(fitted[0], halo=self.asked.instance.halo), tma)
             fitted = amd_tiles.fitted_instances(arrangement, fitted, self._target, asked)
         elif "split_k" not in self._options:
+            if tma and self._is_free:
+                fitted = with_narrower_tiles(gemms, algorithm, fitted, self._target)
             fitted = list(with_splits(gemms, algorithm, fitted, self._target))
-        if self._target.has_tma and not tma and not self._options:
+        if self._target.has_tma and not tma and self._is_free:
             fitted = list(with_async_copies(gemms, fitted))
         choices = [Choice((instance,), algorithm) for instance in fitted]
         choices = [choice for choice in choices if bool(choice.instance.halo) >= bool(self.asked.instance.halo)]

@@ -12,10 +12,11 @@ from ckgen.codegen.halo import SlidingWindow
 from ckgen.codegen.pipeline_files import load_pipeline
 from ckgen.codegen.planning import LEAST_K_PER_SPLIT, count_tiles
 from ckgen.codegen.tma_staging import check_math, plan_operands
-from ckgen.config.instance import Algorithm, Instance
+from ckgen.config.instance import Algorithm, Choice, Instance
 from ckgen.config.instance_files import shipped_instances
 from ckgen.errors import InputError
 from ckgen.ir.expr import bounds
+from ckgen.ir.functions import ceil_div
 from ckgen.lang.epilogue import has_ragged_rows
 from ckgen.lang.views import GemmBatch
 from ckgen.targets.target import Target
@@ -28,6 +29,9 @@ _WRITE_BOUND_DEPTH = 128
 _MOST_SUMS_OF_A_WAVE = 96 * 32
 _POOR_WITH_FMAS = (64, 64), (64, 192)
 """In true fp32 on an H100, these took up to twice their modelled time."""
+_LEAST_FITTED_COLUMNS = 64
+_COLUMN_UNITS = {True: 16, False: 32}
+"""By whether B runs along K. If it does not, N is made of boxes, and TMA is slow on those under 64 bytes."""
 _HALO_COLUMNS = 192
 """Instances with so many columns to a warpgroup, or several warpgroups along N, are cut to fit a halo's taps."""
 
@@ -69,6 +73,36 @@ def fitted_instances(
     if window and not algorithm.transpose and not (algorithm.pack_b and window.axis != "k"):
         instances = [*instances, *(replace(instance, halo=True) for instance in instances)]
     return [fitted for instance in instances for fitted in _in_whole_boxes(gemms, instance)]
+
+
+def with_narrower_tiles(
+    gemms: GemmBatch, algorithm: Algorithm, instances: Sequence[Instance], target: Target
+) -> list[Instance]:
+    """TMA instances, and each with the least N that needs no further round of tiles, which shortens every round."""
+    found = {(instance.tile, instance.waves, instance.occupancy, instance.halo): instance for instance in instances}
+    for instance in instances:
+        (rows, columns, depth), is_plain = instance.tile, instance.waves[1] == 1 and not instance.halo
+        if is_plain and columns > _LEAST_FITTED_COLUMNS and not instance.occupancy:
+            with suppress(InputError):
+                gemms_to_tile = arranged(gemms, algorithm, instance, uses_tma=True).gemms
+                tile = rows, min(columns, _least_columns(gemms_to_tile, instance, target)), depth
+                found.setdefault((tile, instance.waves, None, None), replace(instance, tile=tile))
+    return list(found.values())
+
+
+def _least_columns(gemms: GemmBatch, instance: Instance, target: Target) -> int:
+    counts, places = count_tiles(gemms, instance, target, uses_tma=True)
+    along_n, others = (max(1, bounds(n)[1]) for n in (counts["n"], counts["split"] * counts["batch"] * counts["m"]))
+    along_n = ceil_div(along_n * others, places) * places // others
+    b = gemms.any().b
+    unit = _COLUMN_UNITS[b.is_contiguous("k")]
+    return max(_LEAST_FITTED_COLUMNS, ceil_div(bounds(b.length("n"))[1], along_n * unit) * unit)
+
+
+def with_pairs(choices: Sequence[Choice]) -> list[Choice]:
+    """With each operand shared by a pair of workgroups. That has paid only where each has a multiprocessor alone."""
+    alone = (choice for choice in choices if uses_tma(choice.instance) and not choice.instance.occupancy)
+    return [choice.tiled(multicast=shared) for choice in alone for shared in "ab"]
 
 
 def with_async_copies(gemms: GemmBatch, instances: Sequence[Instance]) -> Iterator[Instance]:

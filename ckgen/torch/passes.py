@@ -47,7 +47,7 @@ class Backward:
             raise NotApplicableError("the gradient does not suit the output in shape, type or device")
         gpu, problems = gpu_of(input), gradient_problems(call, wanted)
         builder_for(gpu).start(filter(None, problems), policy)
-        for_input, for_weight = launchers = [launcher_for(p, gpu, policy) if p else None for p in problems]
+        for_input, for_weight = launchers = [launcher_for(each, gpu, policy) if each else None for each in problems]
         self._for_input, self._for_weight = (launcher and launcher.run for launcher in launchers)
         self._transposed, self._is_lengthened = call.transposed, call.input.shape != input.shape
         operands = zip((gradient, input, weight), self._types, (True, for_weight, for_input), strict=True)

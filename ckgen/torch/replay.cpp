@@ -99,7 +99,9 @@ bool run_script(c10::ArrayRef<Word> script, const Word* addresses, Word stream) 
 class ReplayingKernel : public c10::OperatorKernel {
 public:
     ReplayingKernel(const char* in_python, c10::DispatchKey key, StreamGetter get_stream)
-        : in_python_(c10::Dispatcher::singleton().findSchemaOrThrow(in_python, "")), key_(key), get_stream_(get_stream) {}
+        : in_python_(c10::Dispatcher::singleton().findSchemaOrThrow(in_python, "")),
+          key_(key),
+          get_stream_(get_stream) {}
 
     void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet, torch::jit::Stack* stack) {
         const size_t count = op.schema().arguments().size();
@@ -155,13 +157,20 @@ private:
     StreamGetter get_stream_;
 };
 
+struct NoWarnings : c10::WarningHandler {
+    void process(const c10::Warning&) override {}
+};
+
 }  // namespace
 
 // Makes this the kernel of an operator of aten, until the result is given to `uninstall`.
 extern "C" torch::Library* install(const char* name, const char* in_python, const char* key_name, StreamGetter getter) {
     const c10::DispatchKey key = c10::parseDispatchKey(key_name);
     auto* library = new torch::Library(torch::Library::IMPL, "aten", key, __FILE__, __LINE__);
-    library->impl(name, torch::CppFunction::makeFromBoxedFunctor(std::make_unique<ReplayingKernel>(in_python, key, getter)));
+    auto kernel = std::make_unique<ReplayingKernel>(in_python, key, getter);
+    NoWarnings silence;  // that a kernel is overridden
+    const c10::WarningUtils::WarningHandlerGuard silenced(&silence);
+    library->impl(name, torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
     return library;
 }
 

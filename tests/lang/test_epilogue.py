@@ -1,8 +1,11 @@
 """The shape of the patches through which results leave."""
 
+from dataclasses import replace
+
 import pytest
 
 import ckgen
+from ckgen.analysis.accesses import lds_accesses
 from ckgen.operators.functions import BiasActivation
 
 
@@ -32,3 +35,22 @@ def test_rows_that_start_within_a_sector_leave_in_long_stretches(size, instance,
 
 def test_each_half_of_a_fragment_gets_its_own_rows_bias():
     assert channels_first(11, "tma_128x128_x2", epilogue=BiasActivation(bias=True)).check().passed
+
+
+@pytest.mark.parametrize(
+    ("direction", "keywords", "filters", "beta", "vector"),
+    [
+        ("backward_data", {"stride": 2}, 64, 0, 8),
+        ("forward", {"epilogue": BiasActivation(bias=True)}, 76, 0, 4),
+        ("forward", {}, 70, 0.5, 2),
+    ],
+)
+def test_a_result_that_runs_along_m_turns_in_lds_without_conflicts(direction, keywords, filters, beta, vector):
+    layer = ckgen.convolution((2, 72, 9, 7), (filters, 72, 1, 1), direction=direction, **keywords)
+    layer = replace(layer, beta=beta)
+    kernel = ckgen.generate(layer, target="sm_90", instance="tma_128x144", options={"transpose": True})
+    epilogue = kernel._solution.plan.epilogue
+    assert (epilogue.axis, epilogue.vector) == ("m", vector)
+    assert kernel.check().passed
+    if not beta:
+        assert [access.conflict_cycles for access in lds_accesses(kernel._solution.plan)] == [0, 0]

@@ -2,7 +2,7 @@
 
 import copy
 import pickle
-from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -190,4 +190,4 @@ def by_pytorch(problem, gpu, policy):
         forward, _ = problem.without_epilogue().in_pytorch(torch, tensors)
         return [*forward().values(), tensors["y"].sum((0, 2, 3))][: len(problem.results)]
 
-    return SimpleNamespace(run=launch)
+    return Mock(run=launch, problem=problem)
