@@ -1,4 +1,4 @@
-"""Turns `ckgen bench --json` into the tables and the chart of docs/performance.md.
+"""Turns the output of `time_choices.py --peer --tuned` into the tables and the chart of docs/performance.md.
 
 python benchmarks/speed_report.py RESULTS.jsonl CHART.png
 """
@@ -29,7 +29,7 @@ def print_summary(reports: list[dict[str, Any]]) -> None:
     print("|---|" + "---:|" * 5)
     for name, chosen in rows.items():
         ratios = [one["ratio"] for one in chosen]
-        floor = statistics.geometric_mean(one["microseconds"] / one["floor_microseconds"] for one in chosen)
+        floor = statistics.geometric_mean(one["us"] / one["floor_us"] for one in chosen)
         mean, wins = statistics.geometric_mean(ratios), sum(ratio < 1 for ratio in ratios)
         print(f"| {name} | {len(ratios)} | {mean:.2f} | {wins} | {min(ratios):.2f} | {floor:.2f} |")
     print()
@@ -40,8 +40,7 @@ def print_table(layers: Layers) -> None:
     print("|---|" + "---:|" * 8)
     for name, cases in layers.items():
         cells = [
-            f"{one['microseconds']:.1f} | {one['cudnn_microseconds']:.1f} | {one['ratio']:.2f} | "
-            f"{one['floor_microseconds']:.1f}"
+            f"{one['us']:.1f} | {one['peer_us']:.1f} | {one['ratio']:.2f} | {one['floor_us']:.1f}"
             for one in map(cases.get, DIRECTIONS)
         ]
         print(f"| `{name}` | {' | '.join(cells)} |")
@@ -71,6 +70,8 @@ def main() -> None:
     reports = [json.loads(line) for line in Path(sys.argv[1]).read_text().splitlines()]
     layers: Layers = {}
     for report in reports:
+        report["us"] = report["choices"][0]["us"]
+        report["ratio"] = report["peer_us"] / report["us"]
         layers.setdefault(report["name"], {})[report["direction"]] = report
     print_summary(reports)
     print_table(layers)

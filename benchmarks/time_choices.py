@@ -2,6 +2,7 @@
 
     python benchmarks/time_choices.py shapes.txt --likeliest 6 --others 10 -o times.jsonl    # for the cost model
     python benchmarks/time_choices.py shapes.txt --peer -o times.jsonl                       # untuned, beside cuDNN
+    python benchmarks/time_choices.py shapes.txt --peer --tuned -o times.jsonl               # shipped choices first
 
 Before it is timed, a choice must overwrite a result of NaN with the peer's result, within rounding; without --peer,
 with the first choice's. That takes a hundredth of the time of `ckgen bench`, whose check is the stricter one.
@@ -54,13 +55,14 @@ class Job:
     likeliest: int = 1
     others: int = 0
     peer: bool = False
+    tuned: bool = False
     given: tuple[Choice, ...] = ()
     """In place of those that the ranking gives."""
 
 
 def choices_for(job: Job, target: Target) -> Iterator[Choice]:
     """The likeliest, the best of each kind of kernel, and then random ones, some with an option changed."""
-    ranked = ranked_choices(job.problem, target, tuned=False)
+    ranked = ranked_choices(job.problem, target, tuned=job.tuned)
     if job.given or not job.others:
         yield from job.given or ranked
         return
@@ -139,11 +141,12 @@ def run(jobs: Sequence[Job], seconds: float) -> Iterator[dict[str, Any]]:
     timer = ProcessPoolExecutor(1, spawn)
     timer.submit(_warm_up)
     with spawn.Pool(max(1, cores() - 1)) as pool:
-        results = pool.imap_unordered(_job_and_kernels, zip(jobs, itertools.repeat(target)))
+        results = pool.imap(_job_and_kernels, zip(jobs, itertools.repeat(target)))
         with suppress(StopIteration, multiprocessing.TimeoutError):
             while (left := deadline - time.monotonic()) > 0:
                 job, built = results.next(left)
                 row: dict[str, Any] = {"line": driver_line(job.problem.without_epilogue()), "name": job.problem.name}
+                row["direction"] = job.problem.direction
                 try:
                     row |= {"failed": built} if isinstance(built, str) else timer.submit(timed, job, built).result()
                 except Exception as error:
@@ -161,9 +164,11 @@ def main() -> None:
     parser.add_argument("--likeliest", type=int, default=1)
     parser.add_argument("--others", type=int, default=0)
     parser.add_argument("--peer", action="store_true")
+    parser.add_argument("--tuned", action="store_true")
     parser.add_argument("--seconds", type=float, default=3600)
     given = parser.parse_args()
-    jobs = [Job(case.problem, given.likeliest, given.others, given.peer) for case in read_problems(given.files).cases]
+    problems = [case.problem for case in read_problems(given.files).cases]
+    jobs = [Job(problem, given.likeliest, given.others, given.peer, given.tuned) for problem in problems]
     ratios, failures = [], 0
     with given.output.open("w") as output:
         for row in run(jobs, given.seconds):
