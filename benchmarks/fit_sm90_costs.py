@@ -4,8 +4,9 @@
     python benchmarks/fit_sm90_costs.py --add times.jsonl    # from time_choices.py
     python benchmarks/fit_sm90_costs.py --recount            # after a change to what the model counts
 
-A row is a problem, a choice and its time, and then what the model counts of them, which spares a fit the planning. The
-fit is by least squares on logarithms. It cares most for a problem's fastest choices, and for how those differ.
+A row is a card, a problem, a choice and its time, and then what the model counts of them, which spares a fit the
+planning. The fit is by least squares on logarithms, with each card's own memory rate. It cares most for a problem's
+fastest choices, and for how those differ.
 """
 
 import argparse
@@ -30,14 +31,13 @@ from ckgen.search.hopper_cost import Constants, Staging, copy_microseconds, gemm
 from ckgen.search.hopper_work import CopyWork, GemmWork, copy_work, gemm_work
 from ckgen.search.tiles import uses_tma
 from ckgen.targets import TARGETS
+from ckgen.targets.hopper import MEMORY_RATES
 
 Row = dict[str, str]
 
 TIMINGS = Path(__file__).with_name("sm90_timings.csv.gz")
 TARGET = TARGETS["sm_90"]
 MEASURED = ("card", "line", "instance", "options", "microseconds")
-MEMORY_RATES = {"H100": TARGET.rates.memory.bytes_per_second, "H200": 4.3e12}
-"""The bytes a second of a large copy. Otherwise the two cards are nearly alike, and share all constants."""
 STAGING = Staging(1, 1, 1, load=3, loaded_line=0.3, latency=600, step_overlap=2, exposure=0.3, store=5, stored_line=1)
 START = Constants(
     *[STAGING] * 3,

@@ -41,6 +41,7 @@ from ckgen.targets import Target
 from ckgen.timing import Bench, floor_microseconds
 from ckgen.timing.benchmark import contender
 from ckgen.timing.peers import best_engines, import_torch, peer_call
+from ckgen.timing.roofline import Ceilings
 from ckgen.toolchain import Binary
 
 TOLERANCE = 2**-6
@@ -118,7 +119,7 @@ def timed(job: Job, built: Sequence[tuple[Solution, Binary]]) -> dict[str, Any]:
     faulthandler.cancel_dump_traceback_later()
     return {
         "device": gpu.name,
-        "floor_us": floor_microseconds(problem),
+        "floor_us": floor_microseconds(problem, Ceilings.of(built[0][0].target, gpu.name)),
         "peer_us": times.get(bench.peer),
         "choices": [row | {"us": times.get(str(number))} for number, row in enumerate(rows)],
     }

@@ -93,7 +93,7 @@ class Timed(Report):
     @staticmethod
     def of(solution: Solution, about: Mapping[str, Any], gpu: Gpu, timing: Timing) -> Timed:
         problem, launches = solution.problem, len(solution.program.launches)
-        floor = floor_microseconds(problem, Ceilings.of(solution.target))
+        floor = floor_microseconds(problem, Ceilings.of(solution.target, gpu.name))
         peer, found = peer_of(problem, solution.target.runtime), timing.comparison
         times = timing.microseconds, peer, found.peer_microseconds, floor
         return Timed(about, gpu.name, timing.verdict, launches, *times, found.timed_by, found.why_no_peer)

@@ -71,7 +71,7 @@ class Constants:
     gapped_access: float
 
 
-# From `python benchmarks/fit_sm90_costs.py`, which fits them to the timings of an H100 80GB HBM3 that lie beside it.
+# From `python benchmarks/fit_sm90_costs.py`, which fits them to the timings of an H100 and an H200 that lie beside it.
 FITTED = Constants(
     tma=Staging(
         launch_microseconds=1.71,

@@ -15,6 +15,8 @@ from ckgen.targets.target import Target
 
 LINE_BYTES, SECTOR_BYTES = 128, 32
 """The size of a line in the caches, and of the parts in which it moves."""
+MEMORY_RATES = {"H100": 3.0e12, "H200": 4.3e12}
+"""The bytes a second that a large copy reads and writes. In little else do the two cards differ."""
 RESERVED_LDS = 1024
 """The bytes of shared memory that CUDA keeps for itself in each workgroup."""
 _MOST_WORKGROUPS, _WAVE_SLOTS = 32, 16
@@ -84,7 +86,7 @@ CHIPS = (
             lds_bytes_per_cycle=128,
             l1_bytes_per_cycle=128,
             l2=MemoryLevel(50 << 20, 5.5e12, 260),
-            memory=MemoryLevel(80 << 30, 3.0e12, 600),
+            memory=MemoryLevel(80 << 30, MEMORY_RATES["H100"], 600),
             launch_microseconds=2.0,
             assumed=("l1_bytes_per_cycle", "l2", "memory.latency_cycles", "launch_microseconds"),
         ),

@@ -11,6 +11,7 @@ from ckgen.dtypes import FP16, FP32
 from ckgen.lang.operator import Operator
 from ckgen.operators.convolution.problem import Convolution
 from ckgen.targets import TARGETS
+from ckgen.targets.hopper import MEMORY_RATES
 from ckgen.targets.target import Target
 
 
@@ -24,13 +25,14 @@ class Ceilings:
     bandwidth: float
 
     @staticmethod
-    def of(target: Target) -> Ceilings:
+    def of(target: Target, gpu_name: str = "") -> Ceilings:
         """Matrix instructions run at the clock of a dense GEMM; fp32 draws less power, and runs at the top clock."""
         rates, units = target.rates, target.compute_units
         fp32 = 2 * units * rates.multiply_adds_of(FP32) * rates.clock_hz
         half = 2 * units * rates.multiply_adds_of(FP16) * rates.dense_clock_hz
         tf32 = 2 * units * rates.multiply_adds_of(FP32, tf32=True) * rates.dense_clock_hz
-        return Ceilings(half, max(tf32, fp32), fp32, rates.memory.bytes_per_second)
+        own = (rate for card, rate in MEMORY_RATES.items() if card in gpu_name)
+        return Ceilings(half, max(tf32, fp32), fp32, next(own, rates.memory.bytes_per_second))
 
 
 H100 = Ceilings.of(TARGETS["sm_90"])

@@ -17,7 +17,7 @@ from ckgen.targets import TARGETS
 from ckgen.timing import Bench, floor_microseconds, peer_refusal
 from ckgen.timing.bench import random_tensors, set_count
 from ckgen.timing.peers import best_engines, peer_call
-from ckgen.timing.roofline import least_bytes
+from ckgen.timing.roofline import Ceilings, least_bytes
 from ckgen.toolchain import compile_source
 from tests.operators.convolution.problems import packed_problems
 
@@ -45,6 +45,7 @@ def test_skipped_pixels_count_only_when_written(direction, x_pixels):
     problem = layer(direction, 8, 64, 32, (56, 56), (1, 1), stride=2)
     size = 2 * (8 * 64 * x_pixels + 32 * 64 + 8 * 32 * 28 * 28)
     assert floor_microseconds(problem) == pytest.approx(size / 3e6)
+    assert floor_microseconds(problem, Ceilings.of(TARGETS["sm_90"], "NVIDIA H200")) == pytest.approx(size / 4.3e6)
     assert least_bytes(replace(problem, beta=1.0)) == size + problem.tensors[problem.result].span_bytes
 
 
