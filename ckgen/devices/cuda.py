@@ -26,6 +26,7 @@ _KERNEL_FAULTS = {700, 702, 710, *range(714, 720)}
 """The statuses of a kernel's fault. They poison the context, so any later call reports them."""
 _TENSOR_MAP_BYTES = 128
 _CONFIG_BYTES, _STREAM_IN_CONFIG = 56, 32
+"""The size of a CUlaunchConfig, and the offset of its hStream."""
 _OVERRUN_BIT = 1 << 21
 """The bit, in a tensor map's second word, that old drivers set wrongly for small tensors."""
 _TENSOR_MAP_TYPES = {"fp16": "FLOAT16", "bf16": "BFLOAT16", "fp32": "FLOAT32"}

@@ -48,7 +48,7 @@ class CShuffleEpilogue:
     patches: int = 1
     """How many patches a wave has; TMA reads some while the wave fills the next."""
     axis: str = "n"
-    """The axis along which the patch's lines run, and so the stores. With m, the results turn on their way."""
+    """The axis along which the patch's lines run, and so the stores. With m, the patch transposes the results."""
 
     @property
     def wave_bytes(self) -> int:
@@ -116,7 +116,7 @@ class CShuffleEpilogue:
 def plan_epilogue(
     instruction: MatrixInstruction, wave_columns: int, output: Output, options: ResultOptions, uses_tma: bool
 ) -> CShuffleEpilogue:
-    if uses_tma and options == ResultOptions() and runs_along_m(output.view):
+    if uses_tma and stores_along_m(output.view, options):
         columns = math.gcd(wave_columns, _LINE_BYTES // output.prepared_dtype.bytes)
         vector = output.view.widest_vector("m")
         return CShuffleEpilogue(instruction, output.prepared_dtype, vector, True, instruction.m, columns, axis="m")
@@ -141,8 +141,9 @@ def plan_epilogue(
     return CShuffleEpilogue(instruction, dtype, vector, shuffle, rows, columns)
 
 
-def runs_along_m(result: View) -> bool:
-    return result.is_contiguous("m") and not result.is_contiguous("n")
+def stores_along_m(result: View, options: ResultOptions) -> bool:
+    """Whether a TMA kernel transposes its results in LDS. The options all describe stores along N."""
+    return options == ResultOptions() and result.is_contiguous("m") and not result.is_contiguous("n")
 
 
 def has_ragged_rows(result: View) -> bool:

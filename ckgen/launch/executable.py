@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -24,6 +24,14 @@ _modules: WeakKeyDictionary[Gpu, dict[bytes, Module]] = WeakKeyDictionary()
 """A GPU keeps code for good, since a graph may use it. So the same code must not be loaded call after call."""
 
 
+class _Bound(Protocol):
+    """What a GPU's module makes of launches that will be repeated."""
+
+    def __call__(self, addresses: Addresses, stream: int) -> None: ...
+
+    def add_to(self, script: Script, numbers: Sequence[int]) -> bool: ...
+
+
 def compile_solution(solution: Solution, compiler: str | None = None) -> Binary:
     return compile_source(solution.source, solution.program.target.name, compiler)
 
@@ -33,7 +41,7 @@ class Executable:
         self.solution, self.device, self.binary = solution, device, binary
         self.module = _load(solution, binary, device)
         self._launches = [launch for launch in solution.program.launches if solution.value(launch.kernel.workgroups)]
-        self._bound: Any = None
+        self._bound: _Bound | None = None
 
     def of_part(self, part: Solution) -> Executable:
         """Some of the same kernels, as the program of a problem of their own."""
@@ -72,7 +80,7 @@ class Executable:
 
     def add_to(self, script: Script, numbers: Sequence[int]) -> bool:
         """Adds what `launch_again` has done, with `numbers` for its addresses. False if that cannot be done."""
-        return self._bound is not None and bool(self._bound.add_to(script, numbers))
+        return self._bound is not None and self._bound.add_to(script, numbers)
 
     def _argument(self, parameter: Parameter, owners: Mapping[str, int], values: Mapping[Expr, int]) -> Any:
         if isinstance(parameter, Buffer):

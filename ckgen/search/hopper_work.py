@@ -17,7 +17,7 @@ from ckgen.config.instance import Instance
 from ckgen.dtypes import FP32, WIDEST_ACCESS
 from ckgen.ir.expr import Index, bounds, multiple_of, variables_of
 from ckgen.ir.functions import ceil_div, evaluate
-from ckgen.lang.epilogue import RAGGED_ROW_BYTES, has_ragged_rows, runs_along_m
+from ckgen.lang.epilogue import RAGGED_ROW_BYTES, has_ragged_rows, stores_along_m
 from ckgen.lang.packing import Packing
 from ckgen.lang.views import GemmBatch, View
 from ckgen.lang.wgmma import WARPGROUP_WAVES, WGMMA_ROWS
@@ -67,7 +67,7 @@ class GemmWork:
     ragged_stores: float
     """Those of the stores that come from the wide patches of a result whose rows start anywhere."""
     turned: float
-    """The waves' stores of single elements to LDS."""
+    """The waves' stores of single elements to LDS, where results are transposed there."""
     stored_lines: float
     stores_by_tma: float
 
@@ -153,10 +153,11 @@ def gemm_work(arrangement: Arrangement, instance: Instance, target: Target, uses
     loaded_bytes, spills = loaded["loaded_bytes"], 0.0
 
     result = walks["c"] if splits == 1 else _Walk("n", FP32.bytes, columns, LINE_BYTES, WIDEST_ACCESS // FP32.bytes)
-    is_ragged, turns = (uses_tma and splits == 1 and test(gemm.c) for test in (has_ragged_rows, runs_along_m))
+    is_ragged = uses_tma and splits == 1 and has_ragged_rows(gemm.c)
+    is_along_m = uses_tma and splits == 1 and stores_along_m(gemm.c, instance.c)
     line = (RAGGED_ROW_BYTES if is_ragged else LINE_BYTES) // result.step or 1
-    patch = _PATCH_ROWS if turns else math.gcd(columns // instance.waves[1], line) if result.axis == "n" else 1
-    stores = rows * columns / (result.vector if result.axis == "n" or turns else 1) / target.wave_size
+    patch = _PATCH_ROWS if is_along_m else math.gcd(columns // instance.waves[1], line) if result.axis == "n" else 1
+    stores = rows * columns / (result.vector if result.axis == "n" or is_along_m else 1) / target.wave_size
 
     if uses_tma:
         patch_bytes = min(_PATCH_ROWS * patch * result.step, _PATCH_ROWS // 2 * RAGGED_ROW_BYTES)
@@ -186,7 +187,7 @@ def gemm_work(arrangement: Arrangement, instance: Instance, target: Target, uses
         read_lds_bytes=read * depth * dtype.bytes,
         stores=stores,
         ragged_stores=is_ragged * stores,
-        turned=turns * rows * columns / target.wave_size,
+        turned=is_along_m * rows * columns / target.wave_size,
         stored_lines=result.lines(rows * columns, patch),
         stores_by_tma=bool(instance.c.tma),
         read_bytes=_touched_bytes(gemm.a, walks["a"], gemms.count) + _touched_bytes(gemm.b, walks["b"], gemms.count),

@@ -39,7 +39,7 @@ from ckgen.targets.target import Target
 Result = TypeVar("Result")
 
 _AT_ANY_SIZE: dict[str, Any] = {"simplify": False, "by_pixel": False}
-_WORTH_TURNING = Algorithm(), Algorithm(simplify=True)
+_WORTH_TRANSPOSING = Algorithm(), Algorithm(simplify=True)
 _PAIRED = 8
 """So many of the cheapest choices are also ranked with multicast."""
 
@@ -178,7 +178,7 @@ class _Ranking:
             narrowed.sort(key=lambda algorithm: (not algorithm.direct, bool(algorithm.slide)))
         if tma and self._is_free and isinstance(self._problem, Convolution) and self._problem.result != "w":
             # A tile can fit N more closely than M, so the pixels may do better there.
-            narrowed += [replace(found, transpose=True) for found in narrowed if found in _WORTH_TURNING]
+            narrowed += [replace(found, transpose=True) for found in narrowed if found in _WORTH_TRANSPOSING]
         if tma or self.asked.algorithm.relayout:
             return narrowed
         if not self._target.has_tma:

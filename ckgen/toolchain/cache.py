@@ -47,7 +47,7 @@ def limit_bytes() -> int:
 
 
 def is_writable() -> bool:
-    return _write(cache_directory() / "kernels" / ".writable", b"")
+    return try_to_write(cache_directory() / "kernels" / ".writable", b"")
 
 
 def compile_cached(compiler: Compiler, source: str, target: str) -> Binary:
@@ -55,13 +55,13 @@ def compile_cached(compiler: Compiler, source: str, target: str) -> Binary:
     stem = cache_directory() / "kernels" / f"{target}_{key.hexdigest()[:24]}"
     source_path, entry_path = stem.with_suffix(".hip"), stem.with_suffix(".bin")
     # The source goes first, so that a compile error can point at it.
-    kept = _read(source_path) == source.encode() or _write(source_path, source.encode())
+    kept = _read(source_path) == source.encode() or try_to_write(source_path, source.encode())
     compiled = _unpack(_read(entry_path))
     if compiled is None:
         limit, entry = limit_bytes(), b""
         try:
             compiled = compiler.compile(source, target)
-            _write(entry_path, entry := _pack(*compiled))
+            try_to_write(entry_path, entry := _pack(*compiled))
         except CompileError as error:
             if not kept:
                 raise
@@ -125,7 +125,7 @@ def _read(path: Path) -> bytes | None:
         return None
 
 
-def _write(path: Path, data: bytes) -> bool:
+def try_to_write(path: Path, data: bytes) -> bool:
     """Writes a file atomically, and says whether it worked: a read-only or full disk only costs the caching."""
     partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
     try:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -109,5 +111,7 @@ def start_of(tensor: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def _as_array(tensor: Tensor, kind: TensorType) -> Any:
-    bits = torch.int16 if kind.dtype.bytes == 2 else torch.int32  # PyTorch cannot hand bf16 to numpy
-    return tensor.detach().view(bits).numpy().view(kind.dtype.numpy)
+    """By address, since `Tensor.numpy` has no bf16, and forbids ever resizing the tensor."""
+    memory = (ctypes.c_char * kind.span_bytes).from_address(tensor.data_ptr())
+    strides = [stride * kind.dtype.bytes for stride in kind.strides]
+    return np.ndarray(kind.shape, kind.dtype.numpy, memoryview(memory), strides=strides)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 from torch import Tensor
 
@@ -11,10 +12,12 @@ from ckgen.api.size_classes import Problem
 from ckgen.errors import NotApplicableError
 from ckgen.torch.calls import Call
 from ckgen.torch.launching import Launcher, gpu_of, laid_out, launcher_for, lies_as, start_of
-from ckgen.torch.replay import FIRST_RESULT
+from ckgen.torch.replay import ARGUMENTS, RESULTS
 
 Gradients = tuple[Tensor | None, Tensor | None, Tensor | None]
 """Those of the input, the weight and the bias."""
+Item = TypeVar("Item")
+"""A tensor, or its number in a script."""
 Launches = dict[Launcher, list[int]]
 """All that a pass does, or nothing if it does more than launch. See `script_words` for the numbers."""
 
@@ -27,15 +30,18 @@ class Forward:
         launcher = launcher_for(problem, gpu_of(input), policy)
         self._call, self._launch = call, launcher.run
         self._copies = not (lies_as(input, call.input) and lies_as(weight, call.plain.w))
-        operands = [1, 0] if call.transposed else [0, 1]
-        is_plain = not self._copies and (bias is None or bias.is_contiguous())
-        self.launches: Launches = {launcher: [*operands, *[2] * (bias is not None), FIRST_RESULT]} if is_plain else {}
+        self.launches: Launches = {}
+        if not self._copies and (bias is None or bias.is_contiguous()):
+            self.launches[launcher] = [*self._operands(*ARGUMENTS)[: len(problem.operands)], RESULTS[0]]
 
     def run(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if self._copies:
             input, weight = laid_out(input, self._call.input), laid_out(weight, self._call.plain.w)
-        first, second = (weight, input) if self._call.transposed else (input, weight)
+        first, second, _ = self._operands(input, weight, bias)
         return (self._launch(first, second) if bias is None else self._launch(first, second, bias.contiguous()))[0]
+
+    def _operands(self, input: Item, weight: Item, bias: Item) -> tuple[Item, Item, Item]:
+        return (weight, input, bias) if self._call.transposed else (input, weight, bias)
 
 
 class Backward:
@@ -56,12 +62,11 @@ class Backward:
         self._summed_axes = [0, *range(2, input.ndim)] if wanted[2] and not has_bias_gradient else None
         self.launches: Launches = {}
         if not (self._copies or self._is_lengthened or self._summed_axes):
-            d_input, d_weight, d_bias = range(FIRST_RESULT, FIRST_RESULT + 3)
+            (of_input, of_weight), (d_input, d_weight, d_bias) = self._operands(*ARGUMENTS), RESULTS
             if for_input:
-                self.launches[for_input] = [*((0, 2) if call.transposed else (2, 0)), d_input]
+                self.launches[for_input] = [*of_input, d_input]
             if for_weight:
-                results = [d_weight, d_bias] if has_bias_gradient else [d_weight]
-                self.launches[for_weight] = [*((0, 1) if call.transposed else (1, 0)), *results]
+                self.launches[for_weight] = [*of_weight, d_weight, *([d_bias] if has_bias_gradient else [])]
 
     def run(self, gradient: Tensor, input: Tensor, weight: Tensor) -> Gradients:
         d_input = d_weight = d_bias = None
@@ -70,15 +75,20 @@ class Backward:
             gradient = laid_out(gradient, self._types[0])
             input = laid_out(input, self._types[1]) if self._for_weight else input
             weight = laid_out(weight, self._types[2]) if self._for_input else weight
+        of_input, of_weight = self._operands(gradient, input, weight)
         if self._for_input:
-            [d_input] = self._for_input(gradient, weight) if self._transposed else self._for_input(weight, gradient)
+            [d_input] = self._for_input(*of_input)
             d_input = start_of(d_input, shape).clone() if self._is_lengthened else d_input
         if self._for_weight:
-            results = self._for_weight(gradient, input) if self._transposed else self._for_weight(input, gradient)
+            results = self._for_weight(*of_weight)
             d_weight, d_bias = results if len(results) > 1 else (results[0], None)
         if self._summed_axes:
             d_bias = gradient.sum(self._summed_axes)
         return d_input, d_weight, d_bias
+
+    def _operands(self, gradient: Item, input: Item, weight: Item) -> tuple[tuple[Item, Item], tuple[Item, Item]]:
+        """Those of the input's gradient, and those of the weight's."""
+        return ((gradient, weight), (gradient, input)) if self._transposed else ((weight, gradient), (input, gradient))
 
 
 def gradient_problems(call: Call, wanted: Sequence[bool]) -> tuple[Problem | None, Problem | None]:

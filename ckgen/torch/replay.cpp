@@ -34,7 +34,7 @@ struct Result {
 struct Replay {
     std::vector<Result> results;
     c10::Allocator* allocator = nullptr;
-    std::vector<Word> script;  // the workspace's bytes, the count of calls, the calls, and the blanks
+    std::vector<Word> script;  // see script_words in replay.py
 };
 
 struct KindHash {

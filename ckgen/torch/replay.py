@@ -6,23 +6,25 @@ import ctypes
 import functools
 import hashlib
 import os
+import platform
+import shlex
 import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from ckgen.devices.script import Script
-from ckgen.errors import UnavailableError
-from ckgen.toolchain.cache import cache_directory
+from ckgen.errors import CkgenError, UnavailableError
+from ckgen.toolchain.cache import cache_directory, try_to_write
 from ckgen.toolchain.programs import run_program, scratch_folder
 from ckgen.torch.launching import Launcher
-from ckgen.writing import write_file
 
-# A call's addresses are numbered: its first three arguments, its three results, and a workspace.
-FIRST_RESULT, WORKSPACE = 3, 6
+ARGUMENTS, RESULTS, WORKSPACE = (0, 1, 2), (3, 4, 5), 6
+"""A script's numbers for the addresses of a call: the operator's first arguments, its results, and a workspace."""
 _SOURCE = Path(__file__).with_name("replay.cpp")
 _OLDEST_PYTORCH = "2.11"
 
@@ -30,7 +32,8 @@ _OLDEST_PYTORCH = "2.11"
 def script_words(launchers: Mapping[Launcher, Sequence[int]], script: Script) -> list[int]:
     """What replay.cpp needs to do as the launchers do, each given the numbers of its operands and results.
 
-    The words point into `script`. There are none if only Python can launch these kernels.
+    The words are the workspace's bytes, the count of calls, the calls, and three for each blank. They point into
+    `script`. There are none if only Python can launch these kernels.
     """
     if not launchers or not all(each.add_to(script, [*numbers, WORKSPACE]) for each, numbers in launchers.items()):
         return []
@@ -41,11 +44,14 @@ def script_words(launchers: Mapping[Launcher, Sequence[int]], script: Script) ->
 class Replayer:
     """Puts native kernels in the place of aten's. They leave new kinds of call to kernels in Python.
 
-    Each of those returns the operator's results, and then `script_words`.
+    Each of those returns the operator's results, and then `script_words`. Raises `UnavailableError` with the reason.
     """
 
     def __init__(self, kernels: Mapping[Any, Callable[..., Any]], dispatch_key: str) -> None:
-        self._native, get_stream = native_library(), _stream_getter()
+        get_stream, native = _stream_getter(), native_library()
+        if isinstance(native, str):
+            raise UnavailableError(native)
+        self._native, native.install.restype = native, ctypes.c_void_p
         self._in_python = torch.library.Library("ckgen", "FRAGMENT")
         self._installed = []
         for operation, kernel in kernels.items():
@@ -68,26 +74,25 @@ class Replayer:
 
 
 @functools.cache
-def native_library() -> ctypes.CDLL:
-    """Compiled once for each build of PyTorch. Raises a `CkgenError` that says why it cannot be."""
+def native_library() -> ctypes.CDLL | str:
+    """Compiled once for each build of PyTorch; or else the reason why it cannot be, which is kept too."""
     if sys.platform != "linux" or torch.__version__ < _OLDEST_PYTORCH:
-        raise UnavailableError(f"native calls need Linux and PyTorch {_OLDEST_PYTORCH} or later")
-    home = Path(torch.__file__).parent
-    digest = hashlib.sha256(f"{torch.__version__} {torch.version.git_version} {_SOURCE.read_text()}".encode())
-    path = cache_directory() / "torch" / f"replay_{digest.hexdigest()[:24]}.so"
-    if not path.is_file():
-        if not (compiler := shutil.which(name := os.environ.get("CXX", "c++"))):
-            raise UnavailableError(f"native calls need a C++ compiler, and there is no {name}; install g++, or set CXX")
-        with scratch_folder() as folder:
-            flags = "-std=c++20", "-O2", "-shared", "-fPIC", f"-I{home / 'include'}", f"-L{home / 'lib'}"
-            run_program((compiler, *flags, str(_SOURCE), "-lc10", "-ltorch_cpu", "-o", path.name), folder)
-            write_file(path, (folder / path.name).read_bytes())
+        return f"native calls need Linux and PyTorch {_OLDEST_PYTORCH} or later"
+    build = platform.machine(), torch.__version__, torch.version.git_version, _SOURCE.read_text()
+    path = cache_directory() / "torch" / f"replay_{hashlib.sha256(repr(build).encode()).hexdigest()[:24]}.so"
+    with suppress(OSError):
+        return ctypes.CDLL(str(path))
+    compiler, home = shlex.split(os.environ.get("CXX", "")) or ["c++"], Path(torch.__file__).parent
+    if not shutil.which(compiler[0]):
+        return f"native calls need a C++ compiler, and there is no {compiler[0]}; install g++, or set CXX"
+    flags = "-std=c++20", "-O2", "-shared", "-fPIC", f"-I{home / 'include'}", f"-L{home / 'lib'}"
     try:
-        library = ctypes.CDLL(str(path))
-    except OSError as error:
-        raise UnavailableError(f"{error}; delete that file to have it compiled again") from None
-    library.install.restype = ctypes.c_void_p
-    return library
+        with scratch_folder() as folder:
+            run_program((*compiler, *flags, str(_SOURCE), "-lc10", "-ltorch_cpu", "-o", path.name), folder)
+            built = folder / path.name
+            return ctypes.CDLL(str(path if try_to_write(path, built.read_bytes()) else built))
+    except CkgenError as error:
+        return str(error)
 
 
 def _stream_getter() -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +14,7 @@ from ckgen.api.building import Policy, builder_for
 from ckgen.config.flags import flag
 from ckgen.devices import present_gpus
 from ckgen.devices.script import Script
-from ckgen.errors import CkgenError, InputError, NotApplicableError, UnavailableError
+from ckgen.errors import InputError, NotApplicableError, UnavailableError
 from ckgen.torch.calls import DTYPES, Call, Geometry, allows_tf32
 from ckgen.torch.launching import MOST_KEPT, gpu_of
 from ckgen.torch.passes import Backward, Forward, Gradients, gradient_problems, wanted_gradients
@@ -27,37 +28,43 @@ _PYTORCH = torch._C.DispatchKey.CompositeExplicitAutograd
 
 
 class Switch:
-    """What `enable` returns. A `with` block ends by turning it off."""
+    """What `enable` returns. A `with` block ends by turning it off, or by going back to the switch before."""
 
-    def __init__(self, device: str, benchmark: bool, dynamic: bool | None) -> None:
-        self.device, self._choices, self.ledger = device, (benchmark, dynamic), Ledger()
+    def __init__(self, device: str, benchmark: bool, dynamic: bool | None, ledger: Ledger) -> None:
+        self.device, self._choices, self.ledger = device, (benchmark, dynamic), ledger
         self._prepared: dict[tuple[Any, ...], Forward | Backward | str] = {}
         """For each kind of call: its pass, or the reason why PyTorch runs it."""
         self._scripts: dict[Forward | Backward, tuple[list[int], Script]] = {}
-        self._library, self._replayer = torch.library.Library("aten", "IMPL"), None
-        if _has_native_calls(device):
-            try:
-                kernels = {_FORWARD: self._scripted_forward, _BACKWARD: self._scripted_backward}
-                self._replayer = Replayer(kernels, _DISPATCH_KEYS[device])
-                return
-            except CkgenError as error:
-                self.ledger.why_in_python = str(error)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            self._library.impl(_FORWARD, lambda *arguments: self._forward(*arguments)[0], _DISPATCH_KEYS[device])
-            self._library.impl(_BACKWARD, lambda *arguments: self._backward(*arguments)[0], _DISPATCH_KEYS[device])
+        self._library = torch.library.Library("aten", "IMPL")
+        self._replayer: Replayer | None = None
+        self._before = _switch and (_switch.device, *_switch._choices, _switch.ledger)
 
     def __enter__(self) -> Switch:
         return self
 
     def __exit__(self, *exception: object) -> None:
         disable()
+        if self._before:
+            _turn_on(Switch(*self._before))
 
     def __repr__(self) -> str:
         return f"<ckgen's convolutions on {self.device}>"
 
     def policy(self, deterministic: bool) -> Policy:
         return Policy(deterministic, *self._choices)
+
+    def install(self) -> None:
+        key = _DISPATCH_KEYS[self.device]
+        if _has_native_calls(self.device):
+            try:
+                self._replayer = Replayer({_FORWARD: self._scripted_forward, _BACKWARD: self._scripted_backward}, key)
+                return
+            except UnavailableError as error:
+                self.ledger.why_in_python = str(error)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+            self._library.impl(_FORWARD, lambda *arguments: self._forward(*arguments)[0], key)
+            self._library.impl(_BACKWARD, lambda *arguments: self._backward(*arguments)[0], key)
 
     def remove(self) -> None:
         self._library._destroy()
@@ -132,9 +139,10 @@ class Switch:
     ) -> Forward | Backward | str:
         if len(self._prepared) >= MOST_KEPT:
             self._prepared.clear()
-            _scripts, self._scripts = self._scripts, {}  # They live until the replayer has let go of them.
+            old_scripts, self._scripts = self._scripts, {}
             if self._replayer:
                 self._replayer.forget()
+            del old_scripts  # only now, as native code may have been running one
         try:
             self._prepared[key] = prepared = prepare(*arguments)
         except NotApplicableError as refusal:
@@ -151,7 +159,7 @@ _switch: Switch | None = None
 _last_ledger = Ledger()
 
 
-def enable(device: str = "cuda", *, benchmark: bool = False, dynamic: bool | None = None) -> Switch:
+def enable(device: str | torch.device = "cuda", *, benchmark: bool = False, dynamic: bool | None = None) -> Switch:
     """Makes ckgen compute every convolution on GPUs, forward and backward, in all threads until `disable`.
 
     "cuda" is PyTorch's name for AMD's GPUs too. "cpu" sends CPU tensors to the default target instead, and so without
@@ -159,18 +167,26 @@ def enable(device: str = "cuda", *, benchmark: bool = False, dynamic: bool | Non
     says whether one binary serves a layer at all batch and image sizes. By default only a layer's first size gets
     kernels of its own; if PyTorch is asked for determinism, every size does.
     """
-    global _switch, _last_ledger
+    device = str(device)
     if device not in _DISPATCH_KEYS:
         raise InputError(f"device {device!r} is unknown; use 'cuda', which stands for all GPUs, or 'cpu'")
     benchmark, dynamic = flag("benchmark", benchmark), None if dynamic is None else flag("dynamic", dynamic)
     if device == "cuda" and torch.cuda.is_available() and not present_gpus():
         raise UnavailableError("PyTorch has a GPU that ckgen cannot drive; `ckgen doctor` says why")
+    if device == "cuda" and not torch.cuda.is_available():
+        warnings.warn("PyTorch sees no GPU, so ckgen serves nothing; enable('cpu') uses the emulator", stacklevel=2)
+    return _turn_on(Switch(device, benchmark, dynamic, Ledger()))
+
+
+def _turn_on(switch: Switch) -> Switch:
+    global _switch, _last_ledger
     disable()
-    _switch = Switch(device, benchmark, dynamic)
-    _last_ledger = _switch.ledger
-    return _switch
+    switch.install()
+    _switch, _last_ledger = switch, switch.ledger
+    return switch
 
 
+@atexit.register  # PyTorch drops the operators that native code calls as the interpreter ends.
 def disable() -> None:
     """Gives convolutions back to PyTorch's own kernels."""
     global _switch

@@ -110,6 +110,14 @@ def test_only_a_new_kind_of_call_enters_python(device, scripts, executed, monkey
     assert launches_in_python(cases[3], 3) == 0
 
 
+def test_a_cache_that_cannot_be_written_costs_only_the_caching(monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    (compiler := tmp_path / "compiler").write_text(f'for last; do :; done; cp {torch._C.__file__} "$last"')
+    monkeypatch.setenv("CXX", f"sh {compiler}")
+    monkeypatch.setattr(replay, "cache_directory", lambda: tmp_path / "file")
+    assert isinstance(replay.native_library.__wrapped__(), ctypes.CDLL)
+
+
 @needs_compiler
 @pytest.mark.gpu
 def test_threads_replay_on_their_own_streams_and_into_graphs(executed):
@@ -141,7 +149,7 @@ def test_threads_replay_on_their_own_streams_and_into_graphs(executed):
 def test_without_a_compiler_python_serves_and_the_report_says_so(device, scripts, monkeypatch, tmp_path):
     layer, (x, _) = layer_and_inputs(device)
     wanted = gradients(layer, x)
-    monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.setenv("CXX", "no-such-compiler -pthread")
     monkeypatch.setattr(replay, "cache_directory", lambda: tmp_path)
     monkeypatch.setattr(replay, "native_library", replay.native_library.__wrapped__)
     with ckgen.torch.enable(device):

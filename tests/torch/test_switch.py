@@ -167,6 +167,30 @@ def test_wrong_arguments_get_pytorchs_own_errors(input, weight, bias, message):
         nn.functional.conv1d(input, weight, bias)
 
 
+def test_a_block_goes_back_to_the_switch_before_it():
+    double = torch.ones(1, 1, 1, dtype=torch.float64)
+    with ckgen.torch.enable(torch.device("cpu")):
+        nn.functional.conv1d(double, double)
+        with ckgen.torch.enable("cpu", dynamic=True):
+            assert not ckgen.torch.report().fallbacks
+        nn.functional.conv1d(double, double)
+    nn.functional.conv1d(double, double)
+    assert [fallback.calls for fallback in ckgen.torch.report().fallbacks] == [2]
+
+
+def test_tensors_can_still_be_resized():
+    layer, x = layer_and_input("cpu")
+    with ckgen.torch.enable("cpu"):
+        results = gradients(layer, x)
+    assert all(tensor.untyped_storage().resizable() for tensor in (x, layer.weight, *results))
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_it_warns_where_there_is_no_gpu_to_serve():
+    with pytest.warns(UserWarning, match="PyTorch sees no GPU"):
+        ckgen.torch.enable()
+
+
 def test_wrong_settings_are_named():
     with pytest.raises(InputError, match="device 'tpu' is unknown"):
         ckgen.torch.enable("tpu")
