@@ -35,7 +35,7 @@ CKGEN_INLINE void mbarrier_wait(char* mbarrier, u32 parity) {
                  ::"r"(lds_address(mbarrier)), "r"(parity) : "memory");
 }
 
-// It must not be `.relaxed`: a workgroup could then end while an arrival from the other is on its way, which faults.
+// It must not be `.relaxed`: a workgroup could then end while an arrival from the other is still on its way.
 CKGEN_INLINE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
 CKGEN_INLINE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
