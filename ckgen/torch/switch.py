@@ -38,6 +38,7 @@ class Switch:
         self._library = torch.library.Library("aten", "IMPL")
         self._replayer: Replayer | None = None
         self._before = _switch and (_switch.device, *_switch._choices, _switch.ledger)
+        """The arguments that make the switch which this one replaces, if there is one."""
 
     def __enter__(self) -> Switch:
         return self

@@ -3,6 +3,9 @@
 Most tests share one layer's shape, and so its three compilations.
 """
 
+import subprocess
+import sys
+
 import pytest
 
 from ckgen.api import building
@@ -176,6 +179,17 @@ def test_a_block_goes_back_to_the_switch_before_it():
         nn.functional.conv1d(double, double)
     nn.functional.conv1d(double, double)
     assert [fallback.calls for fallback in ckgen.torch.report().fallbacks] == [2]
+
+
+def test_the_switch_is_off_before_pytorch_drops_its_operators_at_exit():
+    program = (
+        "import atexit\n"
+        "atexit.register(lambda: print(ckgen.torch.switch.switch_for(torch.ones(1))))\n"
+        "import ckgen.torch, torch\n"
+        "print(ckgen.torch.enable('cpu'))\n"
+    )
+    printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    assert printed.splitlines() == ["<ckgen's convolutions on cpu>", "None"]
 
 
 def test_tensors_can_still_be_resized():
